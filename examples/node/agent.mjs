@@ -33,7 +33,9 @@ async function answer({ id, input }) {
     source: { type: "base64", media_type: mimeType, data: data.toString("base64") },
   }));
   const content = [{ type: "text", text: reply.text }, ...images];
-  return { type: "tool_result", tool_use_id: id, content, is_error: reply.isError };
+  // The API refuses an error result with an image. The text still tells of the error.
+  const is_error = reply.isError && images.length === 0;
+  return { type: "tool_result", tool_use_id: id, content, is_error };
 }
 
 for (;;) {

@@ -33,7 +33,8 @@ def tool_result(call_id: str, reply: toolcell.Reply) -> dict[str, Any]:
         "type": "tool_result",
         "tool_use_id": call_id,
         "content": content,
-        "is_error": reply.is_error,
+        # The API refuses an error result with an image. The text still tells of the error.
+        "is_error": reply.is_error and not reply.images,
     }
 
 

@@ -1,6 +1,6 @@
 import { Interpreted, watch } from "./interpreted.js";
 import * as addon from "./native.js";
-import { listen, request } from "./port.js";
+import { type Listeners, listen, request } from "./port.js";
 import type { RunnerOptions, Toolset } from "./runtime.js";
 import type { Definition, Reply, ScriptEvent, Wake, WakeAnswer } from "./types.js";
 import { camelCased, parseExactly, readReply, seconds } from "./values.js";
@@ -17,14 +17,15 @@ export interface CodeExecutionOptions extends RunnerOptions {
 /** One turn of the model. When it ends or is reset, the script that it waits on is aborted. */
 export class Turn implements Disposable, AsyncDisposable {
   readonly #agent: addon.Agent;
-  readonly #tools: Toolset;
+  readonly #listeners: Listeners;
   readonly #turn: addon.Turn;
   readonly #unwatch: () => void;
 
   /** @internal */
-  constructor(agent: addon.Agent, tools: Toolset, signal?: AbortSignal) {
+  constructor(agent: addon.Agent, listeners: Listeners, signal?: AbortSignal) {
     this.#agent = agent;
-    this.#tools = tools;
+    // A call's listeners keep this from being collected, which would end it.
+    this.#listeners = Object.assign({ turn: this }, listeners);
     this.#turn = agent.turn();
     this.#unwatch = watch(signal, () => this.#turn.end());
   }
@@ -35,8 +36,7 @@ export class Turn implements Disposable, AsyncDisposable {
       const json = typeof input === "string" ? input : JSON.stringify(input ?? null);
       this.#agent.call(json, this.#turn, to, ticket);
     };
-    // The listeners keep this from being collected, which would end it.
-    return request(Object.assign({ onCall: this.#tools.onCall }, { turn: this }), send, readReply);
+    return request(this.#listeners, send, readReply);
   }
 
   /** Later calls are refused. */
@@ -62,7 +62,8 @@ export class Turn implements Disposable, AsyncDisposable {
 /** One agent's tool. Give the model its `definition`, and pass the model's input to `call`. */
 export class CodeExecution extends Interpreted {
   readonly #agent: addon.Agent;
-  readonly #tools: Toolset;
+  /** For each call. They hold the hooks, so those last while a script does. */
+  readonly #listeners: Listeners;
 
   /** @internal */
   constructor(engine: addon.Engine, tools: Toolset, options: CodeExecutionOptions) {
@@ -71,8 +72,12 @@ export class CodeExecution extends Interpreted {
     const agent = new addon.native.Agent(engine, tools.native, label, workspace, wait, wants);
     super(engine, agent);
     this.#agent = agent;
-    this.#tools = tools;
-    listen(hooks(onWake, onEvent), agent.listen.bind(agent));
+    const hooks = {
+      onWake: (json: string) => onWake?.(camelCased(parseExactly(json))),
+      onEvent: (json: string) => onEvent?.(camelCased(JSON.parse(json))),
+    };
+    const held = listen(hooks, agent.listen.bind(agent));
+    this.#listeners = Object.assign({ onCall: tools.onCall }, { held });
   }
 
   get definition(): Definition {
@@ -87,14 +92,6 @@ export class CodeExecution extends Interpreted {
 
   /** The signal ends the turn. */
   turn({ signal }: { signal?: AbortSignal } = {}): Turn {
-    return new Turn(this.#agent, this.#tools, signal);
+    return new Turn(this.#agent, this.#listeners, signal);
   }
-}
-
-/** Made apart from the tool, so that they do not keep it from being collected. */
-function hooks(onWake: CodeExecutionOptions["onWake"], onEvent: CodeExecutionOptions["onEvent"]) {
-  return {
-    onWake: (json: string) => onWake?.(camelCased(parseExactly(json))),
-    onEvent: (json: string) => onEvent?.(camelCased(JSON.parse(json))),
-  };
 }

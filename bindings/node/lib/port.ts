@@ -38,7 +38,7 @@ class Context implements CallContext {
   }
 }
 
-const tickets = new Map<number, Ticket>();
+const tickets = new Map<number, Pick<WeakRef<Ticket>, "deref">>();
 const calls = new Map<number, Context>();
 const mailbox = new native.Mailbox(() => mailbox.read().forEach(receive));
 const keepAlive = setInterval(() => {}, 1 << 30).unref();
@@ -47,11 +47,20 @@ let awaited = 0;
 
 type Send = (to: Mailbox, ticket: number) => void;
 
-export function listen(listeners: Listeners, send: Send, settle?: Ticket["settle"]): void {
+function enter(ticket: Pick<WeakRef<Ticket>, "deref">, send: Send): void {
   lastTicket = (lastTicket + 1) >>> 0;
   send(mailbox, lastTicket);
-  tickets.set(lastTicket, { listeners, scope: new AsyncResource("toolcell"), settle });
-  if (settle && awaited++ === 0) keepAlive.ref();
+  tickets.set(lastTicket, ticket);
+}
+
+/**
+ * The listeners are called only while the returned value is held. They often refer to the agent that
+ * they listen to, which could never be collected if they were held here.
+ */
+export function listen(listeners: Listeners, send: Send): object {
+  const ticket = { listeners, scope: new AsyncResource("toolcell") };
+  enter(new WeakRef(ticket), send);
+  return ticket;
 }
 
 /** `send` is called before this returns. */
@@ -60,17 +69,20 @@ export function request<T>(
   send: Send,
   read: (text: string, blobs: Buffer[]) => T,
 ): Promise<T> {
-  return new Promise((resolve, reject) =>
-    listen(listeners, send, [(text, blobs) => resolve(read(text, blobs)), reject]),
-  );
+  return new Promise((resolve, reject) => {
+    const settle: Ticket["settle"] = [(text, blobs) => resolve(read(text, blobs)), reject];
+    const ticket = { listeners, scope: new AsyncResource("toolcell"), settle };
+    enter({ deref: () => ticket }, send);
+    if (awaited++ === 0) keepAlive.ref();
+  });
 }
 
 function receive(message: Message): void {
   const [kind, number, id, , text, blobs] = message;
-  const ticket = tickets.get(number);
+  const ticket = tickets.get(number)?.deref();
+  if (kind === Kind.Released) tickets.delete(number);
   if (!ticket) return;
   if (kind === Kind.Released) {
-    tickets.delete(number);
     if (ticket.settle && --awaited === 0) keepAlive.unref();
   } else if (kind === Kind.Done) {
     ticket.settle?.[0](text, blobs ?? []);

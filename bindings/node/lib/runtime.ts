@@ -42,20 +42,29 @@ export interface Toolset {
   onCall: Listeners["onCall"];
 }
 
-function toolset(given: RunnerOptions["tools"] = []): Toolset {
-  const tools = new Map<string, Tool>();
-  const servers: object[] = [];
-  for (const tool of given) {
+type Tools = readonly (Tool | McpServers)[];
+
+/** What is made of a list of tools. It holds none of them, as a handler may refer to its agent. */
+interface Catalog {
+  native: addon.Toolset;
+  given: WeakRef<Tool | McpServers>[];
+  /** Each tool's place in the list, by name. */
+  places: Map<string, number>;
+}
+
+function catalogOf(given: Tools): Catalog {
+  const [places, described, servers] = [new Map<string, number>(), [] as object[], [] as object[]];
+  given.forEach((tool, place) => {
     if (tool instanceof McpServers) servers.push(tool.native);
     else if (typeof tool?.handler !== "function") throw new TypeError("a tool needs a handler");
-    else if (tools.has(tool.name)) throw new TypeError(`two tools are named ${tool.name}`);
-    else tools.set(tool.name, tool);
-  }
-  const described = Array.from(tools.values(), (tool) => encodeTool(tool, tool.name));
-  return {
-    native: new addon.native.Toolset(JSON.stringify(described), servers),
-    onCall: (name, args, context) => tools.get(name)?.handler(args, context),
-  };
+    else if (places.has(tool.name)) throw new TypeError(`two tools are named ${tool.name}`);
+    else {
+      places.set(tool.name, place);
+      described.push(encodeTool(tool, tool.name));
+    }
+  });
+  const native = new addon.native.Toolset(JSON.stringify(described), servers);
+  return { native, given: given.map((tool) => new WeakRef(tool)), places };
 }
 
 /** One agent's interpreter and workspace. It runs one script at a time, and variables last. */
@@ -91,7 +100,7 @@ export class Runner extends Interpreted {
 export class Runtime implements AsyncDisposable {
   readonly #engine: addon.Engine;
   /** The last list of tools, as most hosts give every runner the same. */
-  #last?: [RunnerOptions["tools"] & {}, Toolset];
+  #last?: Catalog;
 
   constructor(settings: Settings = {}) {
     this.#engine = newEngine(encodeSettings(settings));
@@ -142,13 +151,15 @@ export class Runtime implements AsyncDisposable {
 
   #toolset(options: RunnerOptions): Toolset {
     if (Array.isArray(options)) throw new TypeError("give the tools as { tools: [...] }");
-    const { tools = [] } = options;
+    const tools: Tools = [...(options.tools ?? [])];
     if (
-      this.#last?.[0].length !== tools.length ||
-      this.#last[0].some((tool, at) => tool !== tools[at])
+      this.#last?.given.length !== tools.length ||
+      this.#last.given.some((tool, place) => tool.deref() !== tools[place])
     ) {
-      this.#last = [[...tools], toolset(tools)];
+      this.#last = catalogOf(tools);
     }
-    return this.#last[1];
+    const { native, places } = this.#last;
+    const named = (name: string) => tools[places.get(name) ?? -1] as Tool | undefined;
+    return { native, onCall: (name, args, context) => named(name)?.handler(args, context) };
   }
 }

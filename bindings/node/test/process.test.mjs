@@ -32,8 +32,25 @@ test("a script keeps the process alive, even if nothing holds its runner, and an
     new Runtime().runner().exec("import time; time.sleep(0.2); 42").then((result) => console.log(result.value));
     const onWake = (wake) => console.log(wake.payload);
     new Runtime().codeExecution({ onWake }).call({ code: "import time; time.sleep(0.2); await wake_agent(42)", background: true });
+    (globalThis.idle = new Runtime().runner()).exec("1");
     setInterval(gc, 20).unref();`;
   assert.equal(node(t, code), "42\n42");
+});
+
+test("an agent whose tools and hooks refer to it is collected, and its interpreter ends", (t) => {
+  const code = `const runtime = (globalThis.held = new (require("toolcell").Runtime)());
+    class Agent {
+      look = () => "seen";
+      hear = () => this;
+      tool = runtime.codeExecution({ tools: [{ name: "look", handler: this.look }], onEvent: this.hear, onWake: this.hear });
+    }
+    new Agent().tool.call({ code: "import os; await look(); os.getpid()" }).then(({ text }) => {
+      const watch = setInterval(() => {
+        gc();
+        if (!require("fs").existsSync("/proc/" + Number(text))) clearInterval(watch), console.log(text);
+      }, 5);
+    });`;
+  assert.match(node(t, code), /^\d+$/);
 });
 
 test("exiting just after a runtime was collected leaves nothing", (t) => {

@@ -4,6 +4,8 @@ import { test } from "node:test";
 import { Runtime } from "toolcell";
 import { deferred, eventually, inRepository, python } from "./support.mjs";
 
+const GIF = Buffer.from("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=", "base64");
+
 function make(t, settings = {}) {
   const runtime = new Runtime({ python, ...settings });
   t.after(() => runtime[Symbol.asyncDispose]());
@@ -12,7 +14,7 @@ function make(t, settings = {}) {
 
 test("a runner has tools, servers, images, streamed output and a workspace", async (t) => {
   const runtime = make(t);
-  const media = [{ mimeType: "image/gif", data: Buffer.from("GIF8") }];
+  const media = [{ mimeType: "image/gif", data: GIF }];
   const servers = await runtime.mcpServers(inRepository("examples/mcp.json"), { deny: ["list_*"] });
   const runner = runtime.runner({
     tools: [{ name: "shot", handler: () => ({ text: "", media }) }, servers],
@@ -85,9 +87,11 @@ test("code_execution has turns with signals, wakes and events", async (t) => {
     "tool:failed py-1 py-1",
   ]);
 
-  const shown = await tool.call("{\"code\": \"display(b'GIF8'); open('a', 'w').close()\"}");
+  const shown = await tool.call(
+    JSON.stringify({ code: `display(bytes([${[...GIF]}])); open('a', 'w').close()` }),
+  );
   assert.deepEqual([shown.images, shown.files], [shown.result.images, [{ path: "a", size: 0 }]]);
-  assert.equal(String(shown.images[0].data), "GIF8");
+  assert.deepEqual(shown.images[0].data, GIF);
   assert((await tool.call()).isError);
   assert.equal(
     (await tool.call({ code: "await wake_agent([1])", background: true })).scriptId,

@@ -1,6 +1,7 @@
 """These tests run on the installed wheel, which `scripts/build` makes."""
 
 import asyncio
+import base64
 import contextlib
 import os
 import subprocess
@@ -18,6 +19,11 @@ async def runtime():
 
 
 @pytest.fixture
+def gif():
+    return base64.b64decode("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=")
+
+
+@pytest.fixture
 def root():
     return Path(__file__).parents[3]
 
@@ -25,7 +31,7 @@ def root():
 @pytest.fixture
 def python(tmp_path):
     """Runs a program outside the checkout, which must succeed in silence. Gives its output."""
-    (tmp_path / "tmp").mkdir()
+    (tmp_path / "tmp").mkdir(exist_ok=True)
 
     def run(*arguments, input="", env=(), executable=sys.executable):
         env = {"PATH": os.environ["PATH"], "TMPDIR": str(tmp_path / "tmp"), **dict(env)}

@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 import tempfile
+import unittest.mock
 
 assert os.getpid() == 1, "run it through test_ray.py"
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
@@ -57,6 +58,19 @@ async def check(cluster, worker):
         assert (await first).state == "rolled_back" and (await unsent).state == "kept"
         await cancelled.get()
 
+        unplaced = runtime.runner(workspace="/dev/null/folder")
+        for _ in range(2):
+            result = await unplaced.exec("1")
+            assert (result.outcome, result.state) == ("not_run", "kept"), result
+            assert "cannot use the workspace" in result.stderr and "Traceback" not in result.stderr
+        result = await runner.exec("x = None", time_limit=-1)
+        assert (result.outcome, result.state) == ("not_run", "kept"), result
+
+        with unittest.mock.patch("toolcell._port.Handlers.call", side_effect=MemoryError):
+            result = await runner.exec("x = None; await hang()")
+        assert (result.outcome, result.state) == ("aborted", "rolled_back"), result
+        assert "MemoryError" in result.stderr and (await runner.exec("x")).value == "'ab'"
+
         busy = {node: runners[0].exec("await hang()") for node, runners in by_node.items()}
         for _ in busy:
             await called.get()
@@ -72,6 +86,12 @@ async def check(cluster, worker):
             assert (result.value, result.state) == (tasks[kept], state), result
         by_node[tasks[kept]][0].dispose()
         assert (await kept).stderr.startswith("code_execution runner disposed")
+
+    async with toolcell.ray.Runtime() as runtime:
+        runtime._settings = {"refused_on_the_node": True}
+        result = await runtime.runner().exec("1")
+        assert (result.outcome, result.state) == ("not_run", "kept"), result
+        assert "no node could take" in result.stderr and "no such setting" in result.stderr
     print("all held")
 
 

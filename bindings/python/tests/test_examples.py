@@ -37,7 +37,7 @@ import pandas as pd, matplotlib.pyplot as plt
 orders = pd.read_csv('orders.csv')
 sales = orders.drop_duplicates().groupby('month').euros.sum()
 sales.to_excel('sales.xlsx')
-sales.plot.bar(); plt.show()"""
+sales.plot.bar(); plt.show(); 1 / 0"""
 REFUNDS = """
 for row in orders[orders.duplicated()].itertuples():
     try: print(row.order, await refund(row.order, row.euros))
@@ -58,7 +58,7 @@ def test_the_anthropic_example_charts_a_csv_and_asks_before_refunds(python, mode
     assert output.startswith("Refund 10.00 EUR for order 1?") and output.endswith("Done.\n")
     assert "refund(order: int, euros: float)" in model.requests[0]["tools"][0]["description"]
     report, refunds = model.requests[1]["messages"][2]["content"]
-    assert report["content"][1]["source"]["data"].startswith("iVBOR")
+    assert report["content"][1]["source"]["data"].startswith("iVBOR") and not report["is_error"]
     assert refunds["content"][0]["text"] == "1 refunded\n2 the owner declined"
     sheet = openpyxl.load_workbook(tmp_path / "downloads/sales.xlsx").active
     assert list(sheet.values) == [("month", "euros"), (1, 10), (2, 6)]

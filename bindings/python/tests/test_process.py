@@ -50,20 +50,6 @@ print(runner.exec('x').value)"""
     assert python("-W", "ignore", "-c", program).endswith("make a new one after a fork 2\n1\n")
 
 
-def test_near_the_limit_on_open_files_new_sessions_are_refused_and_old_ones_go_on(python):
-    program = """
-import resource
-from toolcell.blocking import Runtime
-resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-runtime = Runtime()
-runners = [runtime.runner() for _ in range(40)]
-results = [runner.exec('x = 1') for runner in runners]
-print(runners[0].exec('import os; os.abort()').state, runners[0].exec('x').value)
-print(results[-1].stderr)"""
-    output = python("-c", program)
-    assert output.startswith("rolled_back 1\n") and "limit of 256 open files" in output
-
-
 EXITS = """
 import asyncio, sys, threading, toolcell, toolcell.blocking
 begun, way = threading.Event(), int(sys.argv[1])

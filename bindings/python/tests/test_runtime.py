@@ -1,5 +1,6 @@
 import asyncio
 import gc
+import json
 import math
 import sys
 import weakref
@@ -96,7 +97,7 @@ def test_every_documented_setting_is_taken():
         assert toolcell.Runtime(**{name: examples.get(kind, given)})
 
 
-async def test_code_execution_has_turns_wakes_and_events(runtime, hanging):
+async def test_code_execution_has_turns_wakes_and_events(runtime, hanging, gif):
     wakes, events = asyncio.Queue(), []
 
     async def on_wake(wake):
@@ -114,8 +115,8 @@ async def test_code_execution_has_turns_wakes_and_events(runtime, hanging):
         ("tool:failed", "py-1.1"),
     ]
 
-    reply = await tool.call("""{"code": "display(b'GIF8'); open('a', 'w').close()"}""")
-    assert reply.images == reply.result.images and reply.images[0].base64 == "R0lGOA=="
+    reply = await tool.call(json.dumps({"code": f"display({gif}); open('a', 'w').close()"}))
+    assert reply.images == reply.result.images and reply.images[0].base64.startswith("R0lGOD")
     assert reply.files == [toolcell.WorkspaceFile("a", 0)]
     await tool.call({"code": "await wake_agent(2)", "background": True})
     assert (await wakes.get()).line == 1 and "RuntimeError: not now" in (await wakes.get()).text

@@ -64,8 +64,8 @@ async def test_a_tool_with_a_schema_gets_keywords_or_one_dict(runtime):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-async def test_what_handlers_return_or_raise_reaches_only_their_call(runtime, is_async):
-    image = Media("image/gif", b"GIF8")
+async def test_what_handlers_return_or_raise_reaches_only_their_call(runtime, gif, is_async):
+    image = Media("image/gif", gif)
     answers = ["a\ud83d", None, numpy.arange(2), image, ToolReply("t", {"a": 1}), object()]
     answers += [ToolError("no such row"), KeyError("k"), SystemExit(3), asyncio.CancelledError()]
 

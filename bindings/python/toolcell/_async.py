@@ -6,9 +6,9 @@ import asyncio
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _port
+from . import _loops
 from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._port import OnOutput, Port, Ticket
+from ._port import OnOutput, Ticket
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -52,9 +52,9 @@ class Begun(Coroutine[Any, Any, T]):
 
 
 class _OnLoop(Waiter):
-    def port(self) -> Port:
+    def port(self) -> _loops.LoopPort:
         try:
-            return _port.of(asyncio.get_running_loop())
+            return _loops.port_of(asyncio.get_running_loop())
         except RuntimeError:
             raise RuntimeError(
                 "no event loop is running: call this in an async function, or use toolcell.blocking"

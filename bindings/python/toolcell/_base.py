@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from . import _native as lib
 from . import _settings, _values
-from ._port import OnEvent, OnOutput, OnWake, Port, Ticket
+from ._loops import LoopPort
+from ._port import OnEvent, OnOutput, OnWake, Ticket
 from ._settings import AnyPath, Settings
-from ._tools import McpServers, ToolLike, Toolset
+from ._tools import Catalog, McpServers, ToolLike, Toolset
 from ._values import WorkspaceFile
 
 if TYPE_CHECKING:
@@ -51,7 +52,7 @@ class Workspace:
 class Waiter:
     """Sends a request through the right port, and returns its result or something to await."""
 
-    def port(self) -> Port:
+    def port(self) -> LoopPort:
         raise NotImplementedError
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
@@ -100,7 +101,7 @@ class BaseRunner(Interpreted):
         ticket = Ticket(
             read=_values.read_result, tools=self._tools, on_output=on_output, owner=self
         )
-        arguments = code, self._tools.native, time_limit, on_output is not None
+        arguments = code, self._tools.catalog.native, time_limit, on_output is not None
         return self._runtime._waiter.wait(ticket, self._native.exec, *arguments)
 
 
@@ -108,13 +109,17 @@ class BaseCodeExecution(Interpreted):
     _native: lib.Agent
 
     def __init__(
-        self, native: lib.Agent, tools: Toolset, runtime: BaseRuntime[Any, Any], hooks: Ticket
+        self,
+        native: lib.Agent,
+        tools: Toolset,
+        runtime: BaseRuntime[Any, Any],
+        hooks: Ticket | None,
     ):
         self._native = native
         self._tools = tools
         self._runtime = runtime
         self._hooks = hooks
-        self._port: Port | None = None
+        self._port: LoopPort | None = None
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -125,11 +130,16 @@ class BaseCodeExecution(Interpreted):
     def _call(self, model_input: ModelInput, turn: lib.Turn | None) -> Any:
         waiter = self._runtime._waiter
         if self._port is not (port := waiter.port()):
+            if self._port and self._port.outlasting and not self._port.first_loop.is_running():
+                self._port.abandon()  # The host has left that loop without closing it.
             self._port = port
-            port.request(self._hooks, self._native.listen)
+            if self._hooks:
+                port.listen(self._hooks, self._native.listen)
         if not isinstance(model_input, str):
             model_input = json.dumps(model_input, default=dict)
-        ticket = Ticket(read=_values.read_reply, tools=self._tools, owner=self)
+        ticket = Ticket(
+            read=_values.read_reply, tools=self._tools, owner=self, goes_on=self._native.busy
+        )
         return waiter.wait(ticket, self._native.call, model_input, turn)
 
 
@@ -165,14 +175,13 @@ class BaseRuntime(Generic[R, C]):
 
     def __init__(self, **settings: Unpack[Settings]) -> None:
         self._engine = lib.Engine(_settings.encode(settings))
-        # Reading signatures takes longer than starting a session does.
-        self._toolset = functools.lru_cache(32)(Toolset)
+        self._catalogs = functools.lru_cache(32)(Catalog)
 
     def runner(
         self, tools: Iterable[ToolLike] = (), *, label: str = "", workspace: AnyPath | None = None
     ) -> R:
         """One agent's interpreter, with a new temporary workspace unless one is named."""
-        toolset = self._toolset(tuple(tools))
+        toolset = Toolset(tools, self._catalogs)
         return self._runner(lib.Runner(self._engine, label, workspace), toolset, self)
 
     def code_execution(
@@ -186,9 +195,11 @@ class BaseRuntime(Generic[R, C]):
         workspace: AnyPath | None = None,
     ) -> C:
         """One agent's `code_execution` tool. `on_wake` refuses a wake by returning a text."""
-        toolset, wants = self._toolset(tuple(tools)), (on_wake is not None, on_event is not None)
-        native = lib.Agent(self._engine, toolset.native, label, workspace, default_wait, wants)
-        hooks = Ticket(on_wake=on_wake, on_event=on_event)
+        toolset, wants = Toolset(tools, self._catalogs), (on_wake is not None, on_event is not None)
+        native = lib.Agent(
+            self._engine, toolset.catalog.native, label, workspace, default_wait, wants
+        )
+        hooks = Ticket(on_wake=on_wake, on_event=on_event) if any(wants) else None
         return self._code_execution(native, toolset, self, hooks)
 
     def _do(self, send: Callable[..., None]) -> Any:

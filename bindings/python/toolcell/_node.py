@@ -17,6 +17,8 @@ class Node:
         self.toolset = functools.lru_cache(32)(lambda tools: _native.Toolset(tools, []))
         self.runners: dict[str, _native.Runner] = {}
         self.scripts: dict[str, tuple[_native.Mailbox, _native.Runner]] = {}
+        #: Each runner's last script, and the message with its result.
+        self.endings: dict[str, tuple[str, asyncio.Future[_port.Message]]] = {}
 
     async def open(self, key: str, label: str, workspace: AnyPath | None) -> None:
         if key not in self.runners:
@@ -29,17 +31,27 @@ class Node:
         runner, mailbox = self.runners[key], _native.Mailbox()
         loop, rung = asyncio.get_running_loop(), asyncio.Queue[list[_port.Message]]()
         runner.exec(code, self.toolset(tools), time_limit, streams, mailbox, 0)
-        self.scripts[script] = mailbox, runner
-        loop.add_reader(mailbox.fileno(), lambda: rung.put_nowait(mailbox.read()))
-        try:
-            batch: list[_port.Message] = []
-            while not any(message[0] == _port.DONE for message in batch):
-                yield batch
-                batch = [m for m in await rung.get() if m[0] != _port.CALL or mailbox.release(m[2])]
-            yield batch
-        finally:
-            loop.remove_reader(mailbox.fileno())
-            del self.scripts[script]
+        ending = loop.create_future()
+        self.scripts[script], self.endings[key] = (mailbox, runner), (script, ending)
+
+        def read() -> None:
+            rung.put_nowait(messages := mailbox.read())
+            for message in messages:
+                if message[0] == _port.DONE:
+                    loop.remove_reader(mailbox.fileno())
+                    del self.scripts[script]
+                    ending.set_result(message)
+
+        loop.add_reader(mailbox.fileno(), read)
+        yield []
+        while not (ending.done() and rung.empty()):
+            yield [m for m in await rung.get() if m[0] != _port.CALL or mailbox.release(m[2])]
+
+    async def recover(self, key: str, script: str, reason: str) -> _port.Message | None:
+        """Aborts a script whose messages no longer arrive. Returns its last, if it was begun."""
+        await self.abort(script, reason)
+        last, ending = self.endings.get(key, ("", None))
+        return await ending if ending and last == script else None
 
     async def answer(self, script: str, number: int, *answer: Any) -> None:
         if script in self.scripts:
@@ -50,6 +62,7 @@ class Node:
             self.scripts[script][1].abort(reason)
 
     async def dispose(self, key: str) -> None:
+        self.endings.pop(key, None)
         if runner := self.runners.pop(key, None):
             runner.dispose()
 

@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import codecs
 import contextvars
+import functools
 import inspect
 import itertools
 import json
 import logging
+import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, Protocol
 
-from . import _native, _threads, _tools
+from . import _threads, _tools
 from ._values import Event, Wake
 
 DONE, FAILED, RELEASED, CALL, CANCEL, WAKE, EVENT, OUTPUT = range(8)
@@ -43,6 +45,8 @@ class Ticket:
     on_wake: OnWake
     on_event: OnEvent
     on_output: OnOutput
+    #: Whether a script is still running, for a request that can be answered before that ends.
+    goes_on: Callable[[], bool] = bool
     #: Keeps what would abort the script if it were collected.
     owner: object
 
@@ -64,23 +68,33 @@ class Handlers:
         self.loop = loop
         self.mailbox = mailbox
         self.tasks: dict[int, asyncio.Task[None]] = {}
+        #: Hears of each new task.
+        self.on_task: Callable[[asyncio.Task[None]], object] | None = None
 
     def call(self, ticket: Ticket, number: int, name: str, arguments: str) -> None:
-        handler, is_async = ticket.tools.handlers[name]
+        handler, is_async = ticket.tools.handler(name)
         if is_async:
-            self.spawn(ticket, number, self.finish(number, handler, arguments))
-        else:
-            _threads.submit(
-                lambda: ticket.context.copy().run(self.work, ticket, number, handler, arguments)
-            )
+            return self.spawn(ticket, number, self.finish(number, handler, arguments))
+        work = functools.partial(
+            ticket.context.copy().run, self.work, ticket, number, handler, arguments
+        )
+        try:
+            _threads.submit(ticket.tools.threads, (self, number), work)
+        except RuntimeError as error:  # No thread could be started.
+            self.fail(number, error)
 
     def cancel(self, number: int) -> None:
-        if task := self.tasks.get(number):
+        if (task := self.tasks.get(number)) and not task.get_loop().is_closed():
             # Only once it has begun can it clean up after itself.
-            self.loop.call_soon(task.cancel)
+            task.get_loop().call_soon_threadsafe(task.cancel)
 
     def spawn(self, ticket: Ticket, number: int, steps: Coroutine[Any, Any, None]) -> None:
-        self.tasks[number] = ticket.context.run(self.loop.create_task, steps)
+        if asyncio._get_running_loop() is not self.loop:
+            self.loop.call_soon_threadsafe(self.spawn, ticket, number, steps)
+            return
+        self.tasks[number] = task = ticket.context.run(self.loop.create_task, steps)
+        if self.on_task:
+            self.on_task(task)
 
     async def finish(self, number: int, handler: Callable[[str], Any], arguments: str) -> None:
         try:
@@ -97,8 +111,7 @@ class Handlers:
                 return
             value = handler(text)
             if inspect.isawaitable(value):  # Such as from a lambda, or through a decorator.
-                steps = self.finish(number, lambda _: value, text)
-                self.loop.call_soon_threadsafe(self.spawn, ticket, number, steps)
+                self.spawn(ticket, number, self.finish(number, lambda _: value, text))
             else:
                 self.mailbox.answer(number, *_tools.answer(value))
         except BaseException as error:
@@ -115,10 +128,19 @@ class Port:
     def __init__(self, loop: asyncio.AbstractEventLoop, mailbox: Any) -> None:
         self.mailbox: Mailbox = mailbox
         self.handlers = Handlers(loop, mailbox)
-        self.tickets: dict[int, Ticket] = {}
+        self.tickets: dict[int, Callable[[], Ticket | None]] = {}
         self.numbers = itertools.count()
 
     def request(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
+        return self._enter(lambda: ticket, send, *arguments)
+
+    def listen(self, hooks: Ticket, send: Callable[..., Any]) -> None:
+        """Hooks often refer to their agent, which would never be collected if this held them."""
+        self._enter(weakref.ref(hooks), send)
+
+    def _enter(
+        self, ticket: Callable[[], Ticket | None], send: Callable[..., Any], *arguments: object
+    ) -> Any:
         number = next(self.numbers) & 0xFFFFFFFF
         self.tickets[number] = ticket
         try:
@@ -131,13 +153,17 @@ class Port:
         for kind, ticket_number, number, name, text, blobs in messages:
             if kind == RELEASED:
                 self.tickets.pop(ticket_number, None)
+            elif not (ticket := self.tickets[ticket_number]()):
+                pass
             elif kind == CALL:
-                self.handlers.call(self.tickets[ticket_number], number, name, text)
+                self.handlers.call(ticket, number, name, text)
             elif kind == CANCEL:
                 self.handlers.cancel(number)
+                if tools := getattr(ticket, "tools", None):
+                    _threads.withdraw(tools.threads, (self.handlers, number))
             else:
                 try:
-                    self.deliver(self.tickets[ticket_number], kind, number, name, text, blobs)
+                    self.deliver(ticket, kind, number, name, text, blobs)
                 except Exception:
                     _log.exception("a listener failed")
 
@@ -170,17 +196,3 @@ class Port:
             self.handlers.fail(number, error)
         finally:
             self.handlers.tasks.pop(number, None)
-
-
-_ports: dict[asyncio.AbstractEventLoop, Port] = {}
-
-
-def of(loop: asyncio.AbstractEventLoop) -> Port:
-    if loop not in _ports:
-        for other in list(_ports):
-            if other.is_closed():
-                _ports.pop(other, None)
-        mailbox = _native.Mailbox()
-        port = _ports[loop] = Port(loop, mailbox)
-        loop.add_reader(mailbox.fileno(), lambda: port.receive(mailbox.read()))
-    return _ports[loop]

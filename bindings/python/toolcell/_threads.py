@@ -8,42 +8,69 @@ import queue
 import threading
 from collections.abc import Callable
 
-_MOST = 256
+#: The threads that all agents together may have at work.
+_SHARED = 256
+#: Those that an agent may always have, so that others' slow or stuck handlers cannot hold it up.
+_GUARANTEED = 32
 _IDLE_SECONDS = 60
+
+Job = Callable[[], object]
+
+
+class Share:
+    """One agent's part of the pool."""
+
+    def __init__(self) -> None:
+        self.running = 0
+        #: By a key of the caller's. Each of the agent's threads goes on to these.
+        self.waiting: dict[object, Job] = {}
 
 
 class _Pool:
     def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
+        self.jobs: queue.SimpleQueue[tuple[Share, Job]] = queue.SimpleQueue()
         self.lock = threading.Lock()
-        self.threads = 0
-        #: The threads without a job, less the jobs without a thread.
-        self.idle = 0
+        self.running = self.idle = 0
 
-    def submit(self, job: Callable[[], object]) -> None:
+    def submit(self, share: Share, key: object, job: Job) -> None:
         with self.lock:
-            if self.idle <= 0 and self.threads < _MOST:
+            if self.running >= _SHARED and share.running >= _GUARANTEED:
+                share.waiting[key] = job
+                return
+            if self.idle:
+                self.idle -= 1
+            else:
                 threading.Thread(target=self.work, name="toolcell-tool", daemon=True).start()
-                self.threads += 1
-                self.idle += 1
-            self.idle -= 1
-        self.jobs.put(job)
+            self.running += 1
+            share.running += 1
+        self.jobs.put((share, job))
+
+    def withdraw(self, share: Share, key: object) -> None:
+        with self.lock:
+            share.waiting.pop(key, None)
 
     def work(self) -> None:
         while True:
             try:
-                self.jobs.get(timeout=_IDLE_SECONDS)()
+                self.serve(*self.jobs.get(timeout=_IDLE_SECONDS))
             except queue.Empty:
                 with self.lock:
-                    if self.idle > 0:
-                        self.threads -= 1
+                    if self.idle:
                         self.idle -= 1
                         return
-            else:
-                with self.lock:
+
+    def serve(self, share: Share, job: Job) -> None:
+        while True:
+            job()
+            with self.lock:
+                if not share.waiting:
+                    self.running -= 1
+                    share.running -= 1
                     self.idle += 1
+                    return
+                job = share.waiting.pop(next(iter(share.waiting)))
 
 
 _pool = _Pool()
-submit = _pool.submit
+submit, withdraw = _pool.submit, _pool.withdraw
 os.register_at_fork(after_in_child=lambda: _Pool.__init__(_pool))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import json
@@ -9,7 +10,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _native
+from . import _native, _signatures, _threads
+from ._signatures import Parse, Signature
 from ._values import Media
 
 
@@ -50,64 +52,33 @@ class Tool:
         read_only: bool = False,
     ) -> Tool:
         """Takes the description from the docstring, and the schema from the signature."""
-        import pydantic  # It takes longer to import than all the rest.
-
-        inner = function.func if isinstance(function, functools.partial) else function
-        if not inspect.isroutine(inner):
-            raise TypeError(f"a tool is a function, a Tool or McpServers, not {function!r}")
-        name = name or inner.__name__
-        if inspect.isasyncgenfunction(inner):
-            raise TypeError(f"{name} must return its result, and not yield it")
-        try:
-            adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(_without_bound(function))
-            schema = adapter.json_schema()
-        except pydantic.PydanticUserError as error:
-            raise TypeError(f"the parameters of {name} have no JSON Schema: {error}") from None
-        if schema.get("type") != "object":
-            raise TypeError(f"the parameters of {name} must all be usable as keywords")
+        read = _signatures.of_function(function)
         return _Typed(
-            name,
-            inspect.getdoc(inner) or "",
-            schema,
+            name or read.name,
+            read.description,
+            copy.deepcopy(read.schema),
             function,
-            adapter.validator.validate_json,
+            read.parse,
             waits_on_person=waits_on_person,
             read_only=read_only,
         )
 
-    def _caller(self) -> Callable[[str], Any]:
-        """What calls the handler, given the arguments as JSON."""
-        handler = self.handler
-        match list(inspect.signature(handler).parameters.values()):
-            case [only] if only.kind in (
-                only.POSITIONAL_ONLY,
-                only.POSITIONAL_OR_KEYWORD,
-            ) and only.name not in self.schema.get("properties", ()):
-                return lambda arguments: handler(json.loads(arguments))
-        return lambda arguments: handler(**json.loads(arguments))
+    def _parser(self) -> Parse:
+        return _signatures.parser_for(self.handler, self.schema)
 
-
-def _without_bound(function: Callable[..., Any]) -> Any:
-    """What a `partial` binds is often a secret or a scope, so scripts neither see nor change it."""
-    if not isinstance(function, functools.partial):
-        return function
-
-    @functools.wraps(function.func)
-    def bound(*positional: object, **keywords: object) -> object:
-        return function(*positional, **{**keywords, **function.keywords})
-
-    signature = inspect.signature(function)
-    free = [each for name, each in signature.parameters.items() if name not in function.keywords]
-    vars(bound)["__signature__"] = signature.replace(parameters=free)
-    return bound
+    @functools.cached_property
+    def _signature(self) -> Signature:
+        is_async = inspect.iscoroutinefunction(self.handler)
+        flags = is_async, self.waits_on_person, self.read_only
+        return Signature(self.name, self.description, self.schema, self._parser(), *flags)
 
 
 @dataclass(frozen=True, eq=False)
 class _Typed(Tool):
-    convert_and_call: Callable[[str], Any]
+    parse: Parse
 
-    def _caller(self) -> Callable[[str], Any]:
-        return self.convert_and_call
+    def _parser(self) -> Parse:
+        return self.parse
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,24 +93,49 @@ class McpServers:
 ToolLike = Callable[..., Any] | Tool | McpServers
 
 
-class Toolset:
-    def __init__(self, given: Iterable[ToolLike]) -> None:
-        self.servers = [each for each in given if isinstance(each, McpServers)]
-        tools = [
-            each if isinstance(each, Tool) else Tool.from_function(each)
-            for each in given
-            if not isinstance(each, McpServers)
-        ]
-        #: By name: what calls each handler, and whether that may be done on the event loop.
-        self.handlers: dict[str, tuple[Callable[[str], Any], bool]] = {}
-        for tool in tools:
-            if tool.name in self.handlers:
-                raise ValueError(f"two tools are named {tool.name}: give one another `name`")
-            self.handlers[tool.name] = tool._caller(), inspect.iscoroutinefunction(tool.handler)
+class Catalog:
+    """A list of tools without their handlers. Runners with the same signatures share one."""
+
+    def __init__(self, entries: tuple[Signature | McpServers, ...]) -> None:
+        self.servers = [each for each in entries if isinstance(each, McpServers)]
+        #: By name: each tool's place in the list, and its signature.
+        self.tools: dict[str, tuple[int, Signature]] = {}
+        for place, tool in enumerate(entries):
+            if isinstance(tool, Signature):
+                if tool.name in self.tools:
+                    raise ValueError(f"two tools are named {tool.name}: give one another `name`")
+                self.tools[tool.name] = place, tool
         fields = "name", "description", "schema", "waits_on_person", "read_only"
-        described = [{name: getattr(tool, name) for name in fields} for tool in tools]
+        described = [{key: getattr(tool, key) for key in fields} for _, tool in self.tools.values()]
         self.described = json.dumps(described, default=dict)
         self.native = _native.Toolset(self.described, [each._servers for each in self.servers])
+
+
+def _entry(tool: ToolLike) -> Signature | McpServers:
+    if isinstance(tool, Tool):
+        return tool._signature
+    return tool if isinstance(tool, McpServers) else _signatures.of_function(tool)
+
+
+class Toolset:
+    """One agent's tools."""
+
+    def __init__(self, given: Iterable[ToolLike], catalogs: Callable[[Any], Catalog]) -> None:
+        self.given: tuple[Any, ...] = tuple(given)
+        self.catalog = catalogs(tuple(map(_entry, self.given)))
+        self.threads = _threads.Share()
+
+    def handler(self, name: str) -> tuple[Callable[[str], Any], bool]:
+        """What calls a tool, given its arguments as JSON, and whether that is done on a loop."""
+        place, signature = self.catalog.tools[name]
+        tool = self.given[place]
+        function = tool.handler if isinstance(tool, Tool) else tool
+
+        def call(arguments: str) -> Any:
+            positional, keywords = signature.parse(arguments)
+            return function(*positional, **keywords)
+
+        return call, signature.is_async
 
 
 _OK, _FAILED, _UNREADABLE = range(3)
@@ -169,7 +165,11 @@ def answer(value: object) -> Answer:
         structured = None if value.structured is None else _json(value.structured)
         return value.text, _OK, structured, [(part.mime_type, part.data) for part in value.media]
     except Exception as error:
-        return str(error), _UNREADABLE, None, []
+        return unanswered(str(error))
+
+
+def unanswered(cause: str) -> Answer:
+    return cause, _UNREADABLE, None, []
 
 
 def failure(error: BaseException) -> Answer:

@@ -1,20 +1,18 @@
 """The API for programs without asyncio. Ctrl-C aborts the script that is being waited for.
 
-Async handlers and listeners run on an event loop in a thread of this module's own.
+Async handlers and listeners run on an event loop in a thread of this package's own.
 """
 
 from __future__ import annotations
 
 import asyncio
-import os
-import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
-from . import _port
+from . import _loops
 from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._port import OnOutput, Port, Ticket
+from ._port import OnOutput, Ticket
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -26,23 +24,11 @@ __all__ = ["CodeExecution", "Runner", "Runtime", "Turn"]
 
 
 class _OnThread(Waiter):
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.started: tuple[Port, threading.Thread] | None = None
-
-    def port(self) -> Port:
-        with self.lock:
-            if self.started is None:
-                loop = asyncio.new_event_loop()
-                thread = threading.Thread(
-                    target=loop.run_forever, name="toolcell-loop", daemon=True
-                )
-                self.started = _port.of(loop), thread
-                thread.start()
-            port, thread = self.started
-        if thread is threading.current_thread():
+    def port(self) -> _loops.LoopPort:
+        loop = _loops.own_loop()
+        if loop is asyncio._get_running_loop():
             raise RuntimeError("a listener cannot wait: hand its news to a queue or a thread")
-        return port
+        return _loops.port_of(loop)
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
         future: Future[Any] = Future()
@@ -54,10 +40,6 @@ class _OnThread(Waiter):
             if work:
                 work.cancel()
             raise
-
-
-_waiter = _OnThread()
-os.register_at_fork(after_in_child=lambda: _OnThread.__init__(_waiter))
 
 
 class Runner(BaseRunner):
@@ -92,7 +74,7 @@ class CodeExecution(BaseCodeExecution):
 class Runtime(BaseRuntime[Runner, CodeExecution]):
     """As `toolcell.Runtime`."""
 
-    _waiter = _waiter
+    _waiter = _OnThread()
     _runner = Runner
     _code_execution = CodeExecution
 

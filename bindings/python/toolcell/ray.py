@@ -15,7 +15,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.exceptions import RayActorError, RayError, RayTaskError
+from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from . import _native, _settings, _values
@@ -24,7 +24,7 @@ from ._base import Workspace
 from ._node import Node
 from ._port import OnOutput, Port, Ticket
 from ._settings import AnyPath, Settings
-from ._tools import ToolLike, Toolset
+from ._tools import Catalog, ToolLike, Toolset
 from ._values import ExecResult
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 __all__ = ["Runner", "Runtime"]
 
 _DISPOSED = "code_execution runner disposed\n"
+_NODE_LOST = "python runtime exited unexpectedly (its node was lost)\nIts calls are not undone."
 _LOST = "All variables and workspace files were lost with the node. Make them again.\n"
 
 
@@ -47,7 +48,7 @@ class Runtime:
     def __init__(self, **settings: Unpack[Settings]) -> None:
         _native.Engine(_settings.encode(settings))  # A wrong setting is found here, and at once.
         self._settings = settings
-        self._toolset = functools.lru_cache(32)(Toolset)
+        self._catalogs = functools.lru_cache(32)(Catalog)
         self._nodes: dict[str, Any] = {}
         self._runners: weakref.WeakSet[Runner] = weakref.WeakSet()
         self._lock = threading.Lock()
@@ -56,8 +57,8 @@ class Runtime:
         self, tools: Iterable[ToolLike] = (), *, label: str = "", workspace: AnyPath | None = None
     ) -> Runner:
         """Ray picks its node at its first use, and again if that node is lost."""
-        toolset = self._toolset(tuple(tools))
-        if toolset.servers:
+        toolset = Toolset(tools, self._catalogs)
+        if toolset.catalog.servers:
             raise TypeError("a cluster's runners take functions and Tools, but not McpServers")
         runner = Runner(self, toolset, label, workspace)
         self._runners.add(runner)
@@ -152,12 +153,11 @@ class Runner(AsyncWith):
         if self._is_disposed:
             outcome.set_result(ExecResult("", _DISPOSED, 1, "aborted", True, "lost"))
         elif self.busy:
-            text = "script not run: another script is already running in this runner\n"
-            outcome.set_result(ExecResult("", text, 1, "not_run", True, "kept"))
+            outcome.set_result(_not_run("another script is already running in this runner"))
         else:
             self._script = outcome.work = script = _Script()
             ticket = Ticket(read=_values.read_result, tools=self._tools, on_output=on_output)
-            request = code, self._tools.described, time_limit, on_output is not None
+            request = code, self._tools.catalog.described, time_limit, on_output is not None
             run = self._settle(outcome, self._last, self._run(script, ticket, request), script)
             self._last = asyncio.ensure_future(run)
         return Begun(outcome)
@@ -186,19 +186,20 @@ class Runner(AsyncWith):
             for is_last in False, False, True:
                 if self._is_disposed:
                     raise RuntimeError(_DISPOSED.strip())
-                is_placed = self._node is not None
-                node = self._node = self._node or self._runtime._place()
+                node = self._node or self._runtime._place()
                 try:
                     ray.get(node.open.remote(self._key, *self._place))
-                    return node
-                except RayError as error:
-                    if is_last or isinstance(error, RayTaskError):
-                        raise
+                except (RayActorError, ActorUnschedulableError):
                     self._leave(node)
-                    self._has_moved |= is_placed
+                    if is_last:
+                        raise
+                else:
+                    self._node = node
+                    return node
 
     def _leave(self, node: Any) -> None:
         self._runtime._forget(node)
+        self._has_moved |= self._node is not None
         self._node = None
 
     async def _settle(
@@ -231,27 +232,49 @@ class Runner(AsyncWith):
             connected.cancel()
             text = f"script aborted by host: {script.stop.result()}\nIt never ran.\n"
             return ExecResult("", text, 1, "aborted", True, "kept")
+        if error := connected.exception():
+            return _not_run(f"no node could take its runner: {_describe(error)}")
+        node = script.node = connected.result()
         ticket.outcome = result = asyncio.Future[ExecResult]()
-        script.port.tickets[0], is_sent = ticket, False
+        script.port.tickets[0] = lambda: ticket
         try:
-            node = script.node = connected.result()
-            async for batch in node.exec.remote(self._key, script.key, *request):
-                script.port.receive(await batch)
-                if not is_sent:
-                    is_sent = True
-                    script.stop.add_done_callback(
-                        lambda stop: result.done() or node.abort.remote(script.key, stop.result())
-                    )
-            return result.result()
+            await self._follow(script, request, result)
         except Exception as error:
-            if not is_sent and not isinstance(error, RayActorError):
-                return ExecResult("", f"script not run: {error}\n", 1, "not_run", True, "kept")
-            self._leave(script.node)
-            self._has_moved = True
-            text = (
-                "python runtime exited unexpectedly (its node was lost)\nIts calls are not undone."
-            )
-            return ExecResult("", text, 1, "crashed", True, "lost")
+            # Only the node knows whether it is lost, and what has become of the script.
+            script.abort(f"its messages could not be passed on ({_describe(error)})")
+            try:
+                ending = await node.recover.remote(self._key, script.key, script.stop.result())
+            except RayError:
+                self._leave(node)
+                return ExecResult("", _NODE_LOST, 1, "crashed", True, "lost")
+            if not ending:
+                return _not_run(_describe(error))
+            script.port.receive([ending])
+        return result.result()
+
+    async def _follow(
+        self, script: _Script, request: tuple[object, ...], result: asyncio.Future[ExecResult]
+    ) -> None:
+        node, is_sent = script.node, False
+        async for batch in node.exec.remote(self._key, script.key, *request):
+            script.port.receive(await batch)
+            if not is_sent:
+                is_sent = True
+                script.stop.add_done_callback(
+                    lambda stop: result.done() or node.abort.remote(script.key, stop.result())
+                )
+        result.result()  # It raises if the messages have ended early.
+
+
+def _not_run(cause: str) -> ExecResult:
+    return ExecResult("", f"script not run: {cause}\n", 1, "not_run", True, "kept")
+
+
+def _describe(error: BaseException) -> str:
+    """Ray wraps what an actor raised, and adds its traceback."""
+    cause = getattr(error, "cause", None)
+    cause = cause if isinstance(cause, BaseException) else error
+    return f"{type(cause).__name__}: {cause}"
 
 
 class _Files:

@@ -184,7 +184,7 @@ impl Session<'_> {
                 };
             }
             if result.return_code != 0 {
-                if result.stderr.contains("\nFileNotFoundError")
+                if result.exception.as_deref() == Some("FileNotFoundError")
                     && !self.run.options.has_workspace()
                 {
                     say!("scripts run in a new, empty folder. Name another with --workspace.");

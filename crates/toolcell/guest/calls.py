@@ -18,13 +18,16 @@ from json import loads
 from time import perf_counter
 from typing import Any
 
-from . import arguments, script, wire
+from . import arguments, script, threads, wire
 from .tools import Media, ToolError, ToolResult
 
 _Answer = tuple[int, bytearray, list[bytearray] | None]
 _REQUEST_LIMIT = 1 << 20
 _SPIN_SECONDS = 400e-6 if len(os.sched_getaffinity(0)) > 1 else 0
-_NOT_RUNNING = "no script is running: this call came from a thread that an earlier one left behind"
+_LEFT_BEHIND = (
+    "the script that began this thread's work has ended, so it can no longer call tools. "
+    "Start a new thread, or submit the work to its pool again."
+)
 
 _lock = _thread.RLock()
 last_number = 0
@@ -61,7 +64,7 @@ def request(name: str, value: object) -> Awaitable[ToolResult]:
 def tell(kind: int, payload: bytes) -> None:
     """Sends a frame that has no answer."""
     with _lock:
-        if not script.running or os.getpid() != wire.owner:
+        if not script.running or threads.is_left_behind() or os.getpid() != wire.owner:
             raise RuntimeError("only a running script can do this, and not from a child process")
         wire.send(kind, 0, payload)
 
@@ -76,15 +79,17 @@ async def _exchange(kind: int, payload: bytes) -> ToolResult:
     try:
         with _lock:
             number = last_number = (last_number + 1) & 0xFFFFFFFF
-            if not script.running:
-                raise ToolError(_NOT_RUNNING)
+            if not script.running or threads.is_left_behind():
+                raise ToolError(_LEFT_BEHIND)
             _waiting[number] = future
             _queued[number] = kind, payload
             _send_queued()
         del payload
         if loop not in _watching:
             _watching.add(loop)
-            loop.add_reader(wire.CHANNEL, _read, loop)
+            with _lock:
+                loop.add_reader(wire.CHANNEL, _read, loop)
+                os.set_blocking(wire.CHANNEL, True)  # uvloop makes what it watches non-blocking.
         if isinstance(loop, BaseSelectorEventLoop):
             _wait_in_place(loop, future)
         kind, text, parts = await future

@@ -45,7 +45,7 @@ _KEYWORDS = (
 
 def compile_parts(name: str, source: str) -> list[CodeType]:
     """They are to be evaluated in order, and the last gives the value."""
-    has_loop = _JUMP_ESCAPES_TRY and ("while True: " in source or "while 1: " in source)
+    has_loop = _JUMP_ESCAPES_TRY and "while" in source
     if not (has_loop or "\r" in source or "\f" in source):  # These two can also begin a line.
         try:
             return _by_text(name, source)
@@ -78,23 +78,23 @@ def _by_text(name: str, source: str) -> list[CodeType]:
 def _by_tree(name: str, source: str, flags: int) -> list[CodeType]:
     tree: Any = compile(source, name, "exec", flags | _ast.PyCF_ONLY_AST, True)
     last = tree.body.pop() if tree.body and isinstance(tree.body[-1], _ast.Expr) else None
-    if _JUMP_ESCAPES_TRY and "while " in source:
-        _guard_endless_loops(tree)
+    if _JUMP_ESCAPES_TRY and "while" in source:
+        _guard_loops(tree)
     parts = [compile(tree, name, "exec", flags, True)]
     if last:
         parts.append(compile(_ast.Expression(last.value), name, "eval", flags, True))
     return parts
 
 
-def _guard_endless_loops(node: Any) -> None:
-    """Puts an instruction ahead of each one-line loop, on a line of its own so that it stays."""
+def _guard_loops(node: Any) -> None:
+    """Puts the statement `[]` ahead of each `while`. The compiler would drop a `pass`."""
     for field in "body", "orelse", "finalbody", "handlers", "cases":
-        block = getattr(node, field, [])
-        for child in block:
-            _guard_endless_loops(child)
-        if (
-            block
-            and isinstance(block[0], _ast.While)
-            and block[0].body[0].lineno == block[0].lineno
-        ):
-            block.insert(0, _ast.Pass(lineno=0, col_offset=0))
+        guarded = []
+        for child in getattr(node, field, ()):
+            _guard_loops(child)
+            if isinstance(child, _ast.While):
+                place: Any = {"lineno": child.lineno, "col_offset": child.col_offset}
+                guarded.append(_ast.Expr(_ast.List([], _ast.Load(), **place), **place))
+            guarded.append(child)
+        if guarded:
+            setattr(node, field, guarded)

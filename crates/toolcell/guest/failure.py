@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import os
+import signal
 import sys
 import traceback
 from collections.abc import Iterator
 from types import TracebackType
 
-from . import FILE_PREFIX, streams, tools
+from . import FILE_PREFIX, PACKAGE, imports, streams, tools
+from .arguments import is_instance
+
+# These wrap calls that the script made, so the library frames below theirs belong in a traceback.
+_WRAPPERS = tuple(
+    f"{FILE_PREFIX}{PACKAGE}.{name}>" for name in ("figures", "logs", "reloading", "threads")
+)
 
 
 def report(error: BaseException) -> int:
@@ -30,15 +39,39 @@ def report(error: BaseException) -> int:
         if isinstance(error, NameError) and (
             close := tools.close_matches(error.name or "", tools.by_identifier)
         ):
-            print(f"Tools with a name like that: {', '.join(close)}", file=streams.for_report())
+            streams.report(f"Tools with a name like that: {', '.join(close)}")
     return 1
 
 
-def is_interrupt(error: BaseException) -> bool:
-    """Whether the time limit's interrupt caused this ending, and the script did not choose it."""
-    return not isinstance(error, SystemExit) and any(
-        type(link).__name__ in ("KeyboardInterrupt", "CancelledError") for link in _chain(error)
-    )
+def troubles(error: BaseException) -> set[str]:
+    """What the host may have a hint for. `src/runner/remarks.rs` has the hints."""
+    found = set()
+    for link in _chain(error):
+        if is_instance(link, "socket", "gaierror"):
+            found.add("name_lookup")
+        elif isinstance(link, OSError) and link.errno == errno.EFBIG:
+            found.add("file_limit")
+        elif isinstance(link, OSError) and link.errno in (errno.EACCES, errno.EPERM):
+            found |= set() if _is_scripts_own(link) else {"denied"}
+        # A shell reports a child's signal as 128 and its number.
+        elif is_instance(link, "subprocess", "CalledProcessError") and vars(link).get(
+            "returncode"
+        ) in (-signal.SIGXFSZ, 128 + signal.SIGXFSZ):
+            found.add("file_limit")
+    return found
+
+
+def _is_scripts_own(error: OSError) -> bool:
+    """Whether only workspace files are named whose own mode denies the access."""
+    try:
+        paths = [os.fsdecode(each) for each in (error.filename, error.filename2) if each]
+        files = [os.path.realpath(path) for path in paths]
+        return bool(files) and all(
+            imports.is_in_workspace(file) and os.stat(os.path.dirname(file)).st_uid == os.getuid()
+            for file in files
+        )
+    except (OSError, TypeError):
+        return False
 
 
 def _chain(error: BaseException) -> Iterator[BaseException]:
@@ -60,11 +93,12 @@ def _without_runtime(entry: TracebackType | None) -> TracebackType | None:
     in_runtime = False
     while entry:
         file = entry.tb_frame.f_code.co_filename
-        in_runtime = file.startswith(FILE_PREFIX) or (
-            in_runtime and not file.startswith("<script-")
-        )
-        if not in_runtime:
-            kept.append(entry)
+        if file not in _WRAPPERS:
+            in_runtime = file.startswith(FILE_PREFIX) or (
+                in_runtime and not file.startswith("<script-")
+            )
+            if not in_runtime:
+                kept.append(entry)
         entry = entry.tb_next
     for earlier in reversed(kept):
         earlier.tb_next, entry = entry, earlier

@@ -41,6 +41,10 @@ def arm(armed: bool) -> None:
     _armed = armed
 
 
+def is_armed() -> bool:
+    return _armed
+
+
 def disarm() -> bool:
     """Returns whether the script was interrupted."""
     global exception, _armed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -30,7 +31,8 @@ def _call(function: str, *arguments: int | bytes, purpose: str = "") -> int:
 
 
 def adopt_orphans(adopt: bool = True) -> None:
-    _call("prctl", _PR_SET_CHILD_SUBREAPER, adopt, 0, 0, 0)
+    purpose = "becoming a subreaper, without which a script's processes could not all be ended"
+    _call("prctl", _PR_SET_CHILD_SUBREAPER, adopt, 0, 0, 0, purpose=purpose)
 
 
 def limit_files(size: int) -> None:
@@ -51,11 +53,26 @@ def restrict_files(ruleset: int) -> None:
 
 def filter_calls(program: bytes, brokered: bool = False) -> int:
     """Installs a seccomp filter. A brokered one returns the descriptor that the host listens on."""
-    flags = _SECCOMP_NEW_LISTENER | _SECCOMP_WAIT_KILLABLE_RECV if brokered else 0
     code = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(code))
-    purpose = "seccomp (a process can have only one listener)" if brokered else "seccomp"
-    return _call("syscall", _SYS_SECCOMP, _SECCOMP_SET_MODE_FILTER, flags, header, purpose=purpose)
+
+    def install(flags: int) -> int:
+        mode = _SECCOMP_SET_MODE_FILTER
+        return _call("syscall", _SYS_SECCOMP, mode, flags, header, purpose="seccomp")
+
+    try:
+        return install(_SECCOMP_NEW_LISTENER | _SECCOMP_WAIT_KILLABLE_RECV if brokered else 0)
+    except OSError as error:
+        if brokered and error.errno == errno.EINVAL:
+            # Kernels such as RHEL 9's lack the second flag. It only makes EINTR rarer.
+            return install(_SECCOMP_NEW_LISTENER)
+        if error.errno == errno.EBUSY:
+            error.strerror = "seccomp: the host already has a listener, and there can be only one"
+        raise
+
+
+def is_glibc() -> bool:
+    return hasattr(libc, "gnu_get_libc_version")
 
 
 def _thread_id_address() -> int:

@@ -36,11 +36,29 @@ _loop: Any = None
 _main: asyncio.Task[BaseException | None] | None = None
 
 
-def run(script: Coroutine[Any, Any, object]) -> None:
-    global _loop, _main
-    if _loop is None or _loop.is_closed():
+def _open() -> Any:
+    global _loop
+    if _loop is None or _loop.is_closed() or _loop.is_running():
         _loop = _Loop(selectors.PollSelector())
-        asyncio.set_event_loop(_loop)
+    return _loop
+
+
+def make_current() -> None:
+    """Lets `get_event_loop()` work again after `asyncio.run`, or after a loop was closed."""
+    policy = asyncio.events._event_loop_policy  # type: ignore[attr-defined]
+    # `get_event_loop` itself would make a loop on epoll, or raise.
+    current = getattr(getattr(policy, "_local", None), "_loop", None)
+    if current is None or current.is_closed() or current.is_running():
+        asyncio.set_event_loop(current := _open())
+    if getattr(current, "_stopping", False):  # A `stop()` that came when it was not running.
+        current._stopping = False
+
+
+def run(script: Coroutine[Any, Any, object]) -> None:
+    global _main
+    if _loop is None:
+        make_current()
+    _open()
     contexts: list[contextvars.Context] = []
     _main = task = _loop.create_task(_guard(script, contexts))
     task.add_done_callback(_stop)
@@ -83,7 +101,8 @@ def _stop(task: object) -> None:
 def wind_down() -> int:
     """Cancels what the script left on the loop, and returns how many tasks that was."""
     global _main
-    if _loop is None or _loop.is_closed():
+    # A script can get the loop and run it in a thread. It is then that script's own.
+    if _loop is None or _loop.is_closed() or _loop.is_running():
         return 0
     if not (_loop.was_used or _loop._ready or _loop._scheduled or _loop._default_executor):
         return 0
@@ -124,4 +143,3 @@ def detach() -> None:
     ends = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_STREAM | _socket.SOCK_NONBLOCK)
     for end, inherited in zip(ends, descriptors(), strict=True):
         wire.move(end.detach(), inherited)
-    asyncio.set_event_loop(_loop)

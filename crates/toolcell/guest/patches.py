@@ -6,7 +6,7 @@ import ctypes
 import os
 import sys
 
-from . import kernel, sources, streams, tools
+from . import kernel, logs, sources, streams, threads, tools, unawaited
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,25 +63,13 @@ def _plain_progress_bars(std: Any) -> None:
 
 
 def _show_figures(pyplot: Any) -> None:
-    def show(*_: object, **__: object) -> None:
-        """Shows every open figure, and closes it."""
-        from . import pictures
+    from . import figures
 
-        for figure in map(pyplot.figure, pyplot.get_fignums()):
-            pictures.check_count()
-            pyplot.close(figure)
-            tools.display(figure)
-
-    pyplot.show = show
-    pyplot.Figure.show = _show_itself
+    figures.patch(pyplot)
 
 
 def _show_images(image: Any) -> None:
-    image.Image.show = _show_itself
-
-
-def _show_itself(self: object, *_: object, **__: object) -> None:
-    tools.display(self)
+    image.Image.show = lambda self, *_, **__: tools.display(self)
 
 
 def _system(command: str | bytes) -> int:
@@ -96,6 +84,13 @@ def _system(command: str | bytes) -> int:
 _patches: dict[str, Callable[[Any], None]] = {
     "linecache": sources.patch_linecache,
     "inspect": sources.patch_inspect,
+    "logging": logs.patch_logging,
+    "warnings": unawaited.patch_warnings,
+    "_thread": threads.patch_thread,
+    "threading": threads.patch_threading,
+    "queue": threads.patch_queue,
+    "concurrent.futures.thread": threads.patch_executor,
+    "multiprocessing.pool": threads.patch_pool,
     "multiprocessing.context": _fork_by_default,
     "multiprocessing.synchronize": _anonymous_locks,
     "multiprocessing.heap": _private_arenas,

@@ -95,3 +95,7 @@ def for_report() -> io.TextIOWrapper:
     """A standard error that reaches the host, whatever the script did to it."""
     restore()
     return _streams[2]
+
+
+def report(line: str) -> None:
+    print(line, file=for_report())

@@ -20,21 +20,21 @@ _has_preloads = False
 
 
 def main() -> None:
-    # Whatever the host left inheritable is none of a script's business.
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and descriptor != wire.CHANNEL:
-            os.closerange(descriptor, descriptor + 1)
-    streams.install()
-    patches.install()
-    kernel.adopt_orphans()
+    try:
+        _set_up()
+    except OSError as error:
+        wire.send(wire.FAILED, 0, wire.join(error))
+        wire.give_up()
     wire.send(wire.READY, wire.owner, _describe())
 
     temporary_root, broker_filter = _configure()
     try:
-        forked = _serve()
+        forked = _serve(host=wire.descriptors.pop())
     except (EOFError, ConnectionError):
         _end_descendants()
-        _remove_folders(temporary_root)  # The host died, so nobody else will.
+        from . import folders
+
+        folders.remove(temporary_root)  # The host died, so nobody else will.
         os._exit(0)
     if forked:
         interpreter.main(broker_filter)
@@ -42,16 +42,16 @@ def main() -> None:
     os._exit(0)
 
 
-def _remove_folders(root: str) -> None:
-    import glob
-    import shutil
-
-    shutil.rmtree(root, ignore_errors=True)
-    for lasting in glob.glob(f"{glob.escape(root)}-workspace-*"):
-        try:
-            os.rmdir(lasting)
-        except OSError:  # It has files.
-            pass
+def _set_up() -> None:
+    if not kernel.is_glibc():
+        raise OSError("toolcell is not tested with musl. Name a Python that is built on glibc.")
+    # Whatever the host left inheritable is none of a script's business.
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor != wire.CHANNEL:
+            os.closerange(descriptor, descriptor + 1)
+    streams.install()
+    patches.install()
+    kernel.adopt_orphans()
 
 
 def _describe() -> bytes:
@@ -102,8 +102,11 @@ def _configure() -> tuple[str, bytes]:
     return temporary_root, broker_filter
 
 
-def _serve() -> bool:
-    """Returns True in each new interpreter, and False when the host says to quit."""
+def _serve(host: int) -> bool:
+    """Returns True in each new interpreter, and False when the host says to quit.
+
+    `host` is the host's pidfd. A fork of the host keeps the channel open after the host has died.
+    """
     woken, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -118,10 +121,12 @@ def _serve() -> bool:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 while wire.descriptors:  # These are the channels of other interpreters.
                     os.close(wire.descriptors.pop())
-                os.close(woken)
-                os.close(wake)
+                for descriptor in host, woken, wake:
+                    os.close(descriptor)
                 return True
-        ready, _, _ = select.select([wire.CHANNEL, woken], [], [])
+        ready, _, _ = select.select([wire.CHANNEL, woken, host], [], [])
+        if host in ready and wire.CHANNEL not in ready:
+            raise EOFError
         if woken in ready:
             os.read(woken, 4096)
             wire.write(b"".join(wire.frame(wire.EXITED, *ended) for ended in _reap()))

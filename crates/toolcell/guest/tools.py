@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import sys
-from types import CoroutineType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Awaitable, Callable, Iterable
-    from types import CodeType
     from typing import Any
 
     Function = Callable[..., Awaitable["ToolResult"]]
@@ -75,7 +73,6 @@ class _Text(str):
 
 by_name = _ByName()
 by_identifier: dict[str, Function] = {}
-_calls: Any = None
 
 
 def close_matches(wrong: str, names: Iterable[str]) -> list[str]:
@@ -138,40 +135,38 @@ def update(catalog: bytearray, namespace: dict[str, Any]) -> None:
         namespace.setdefault(identifier, function)
 
 
-def unawaited(parts: list[CodeType], namespace: dict[str, Any]) -> str | None:
-    """The first of their variables that holds a call which was never made, or a list of such."""
-    for part in parts:
-        for name in part.co_names:
-            value = namespace.get(name)
-            value = value[0] if type(value) is list and value else value
-            frame = value.cr_frame if type(value) is CoroutineType else None
-            if frame and frame.f_globals is globals() and value.cr_await is None:  # type: ignore[union-attr]
-                return name
-    return None
+def _tool_maker() -> Any:
+    calls: Any = None
+
+    def make(name: str, parameters: list[str]) -> Function:
+        async def tool(*positional: Any, **keywords: Any) -> ToolResult:
+            nonlocal calls
+            if len(positional) == 1 and isinstance(positional[0], dict):
+                arguments = positional[0]
+            elif len(positional) <= len(parameters):
+                arguments = dict(zip(parameters, positional, strict=False))
+            else:
+                signature = str(tool.__doc__).partition("\n")[0]
+                raise TypeError(f"too many positional arguments for {signature}")
+            if keywords:
+                if repeated := arguments.keys() & keywords.keys():
+                    raise TypeError(f"{tool.__name__}() got multiple values for {min(repeated)!r}")
+                arguments = {**arguments, **keywords}
+            if calls is None:  # It needs asyncio, which a script that calls no tool is spared.
+                from . import calls
+            return await calls.call(name, arguments)  # type: ignore[no-any-return]
+
+        return tool
+
+    return make
 
 
-def _import_calls() -> Any:
-    """It needs asyncio, which a first script that calls no tool should not wait for."""
-    global _calls
-    from . import calls
-
-    _calls = calls
-    return calls
+_function = _tool_maker()
 
 
-def _function(name: str, parameters: list[str]) -> Function:
-    async def tool(*positional: Any, **keywords: Any) -> ToolResult:
-        if len(positional) == 1 and isinstance(positional[0], dict):
-            arguments = positional[0]
-        elif len(positional) <= len(parameters):
-            arguments = dict(zip(parameters, positional, strict=False))
-        else:
-            signature = str(tool.__doc__).partition("\n")[0]
-            raise TypeError(f"too many positional arguments for {signature}")
-        if keywords:
-            if repeated := arguments.keys() & keywords.keys():
-                raise TypeError(f"{tool.__name__}() got multiple values for {min(repeated)!r}")
-            arguments = {**arguments, **keywords}
-        return await (_calls or _import_calls()).call(name, arguments)  # type: ignore[no-any-return]
+def count_pending() -> int:
+    """A number that rises by one for each call that exists and has not ended.
 
-    return tool
+    All tools share the closure cell of `calls`, and a coroutine refers to it until its end.
+    """
+    return sys.getrefcount(_function.__closure__[0])

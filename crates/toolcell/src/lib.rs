@@ -29,6 +29,11 @@
 
 #[cfg(not(target_os = "linux"))]
 compile_error!("toolcell needs Linux");
+// The sandbox's filter is built from libc's constants, and musl's `O_ACCMODE` would leave a hole in it.
+#[cfg(all(target_os = "linux", not(target_env = "gnu")))]
+compile_error!(
+    "toolcell needs glibc: its sandbox is not safe with musl. Build for a *-linux-gnu target."
+);
 
 mod channel;
 mod code_execution;

@@ -9,14 +9,17 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::lifecycle::not_ready;
-use crate::process::{Budget, Interpreter, Template, check_descriptors};
+use crate::process::descriptors::Reservation;
+use crate::process::{Budget, Interpreter, Template};
 use crate::settings::Settings;
 use crate::workspace::{Folder, Home, Workspace};
+
+const STARTS_AT_ONCE: usize = 4;
 
 type Started = Result<Arc<Template>, String>;
 
@@ -29,6 +32,8 @@ pub struct Pool {
     /// Notified whenever a script has settled.
     pub settled: Notify,
     executor: Handle,
+    /// A start holds more descriptors than a session does, so a burst of them takes turns.
+    starts: Semaphore,
     stock: Mutex<Stock>,
 }
 
@@ -45,12 +50,13 @@ struct Stock {
 impl Pool {
     pub fn new(settings: Settings) -> Self {
         Self {
-            budget: Arc::new(Budget::new(&settings)),
+            budget: Arc::new(Budget::new(settings.total_memory_limit)),
             settings: Arc::new(settings),
             closed: CancellationToken::new(),
             tasks: TaskTracker::new(),
             settled: Notify::new(),
             executor: Handle::current(),
+            starts: Semaphore::new(STARTS_AT_ONCE),
             stock: Mutex::default(),
         }
     }
@@ -68,17 +74,18 @@ impl Pool {
     /// The folder that holds all temporary ones.
     fn root(&self) -> io::Result<Arc<Folder>> {
         let mut stock = self.stock.lock();
-        // A cleaner of old temporary files may have removed it.
-        if let Some(root) = stock.root.as_ref().filter(|root| root.path.is_dir()) {
+        if let Some(root) = stock.root.as_ref().filter(|root| root.restore().is_ok()) {
             return Ok(root.clone());
         }
-        let root = Folder::temporary("toolcell-", None).map_err(|error| {
+        let root = Folder::root().map_err(|error| {
             let within = std::env::temp_dir();
             io::Error::new(
                 error.kind(),
                 format!("cannot make a folder in {} (TMPDIR): {error}", within.display()),
             )
         })?;
+        let sweeping = root.clone();
+        self.tasks.spawn_blocking_on(move || sweeping.sweep_siblings(), &self.executor);
         Ok(stock.root.insert(root).clone())
     }
 
@@ -86,8 +93,8 @@ impl Pool {
         let root = self.root()?;
         let workspace = match workspace {
             Some(workspace) => workspace,
-            None if self.settings.keep_workspaces => root.lasting_sibling()?.into(),
-            None => Folder::temporary("workspace-", Some(&root))?.into(),
+            None if self.settings.keep_workspaces => root.kept_sibling()?.into(),
+            None => root.inner("workspace-")?.into(),
         };
         Home::new(&root, workspace)
     }
@@ -100,7 +107,7 @@ impl Pool {
         while workspace.is_none()
             && let Some((home, spare)) = { self.stock.lock().spares.pop_front() }
         {
-            if spare.is_alive() && home.workspace.path().is_dir() {
+            if spare.is_alive() && spare.is_at(&home) {
                 self.restock();
                 return Ok((home, Some(spare)));
             }
@@ -139,21 +146,21 @@ impl Pool {
 
     /// An interpreter for a runner that had no spare, or has lost its own.
     pub async fn interpreter(self: Arc<Self>, home: Home) -> Result<Interpreter, String> {
-        check_descriptors()?;
         let mut template = self.template().await?;
+        let _turn = self.starts.acquire().await;
         let mut started = Interpreter::start(template.clone(), &self.settings, &home, false).await;
         if started.is_err() && !template.is_alive() {
             template = self.template().await?;
             started = Interpreter::start(template, &self.settings, &home, false).await;
         }
         self.restock();
-        started.map_err(|cause| check_descriptors().err().unwrap_or(cause))
+        started.map_err(|cause| Reservation::new(0).err().unwrap_or(cause))
     }
 
     /// Makes the missing spares, and returns when these are ready.
     pub async fn fill(&self, template: Arc<Template>) {
         template.warm();
-        while let (Some(_coming), Ok(())) = (Coming::new(self), check_descriptors()) {
+        while let Some(_coming) = Coming::new(self) {
             let Ok(home) = self.new_home(None) else { return };
             match Interpreter::start(template.clone(), &self.settings, &home, true).await {
                 Ok(spare) => self.keep(|stock| stock.spares.push_back((home, spare))),

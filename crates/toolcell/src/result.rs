@@ -30,6 +30,9 @@ pub struct ExecResult {
     pub images: Vec<Media>,
     /// The time from the call of `exec` to this result.
     pub duration_ms: f64,
+    /// The class of the exception that ended the script, such as `NameError`.
+    #[serde(skip)]
+    pub exception: Option<String>,
 }
 
 /// The kind of ending that a script had.

@@ -194,17 +194,12 @@ fn bad_input_is_named_before_anything_runs() {
 #[test]
 fn shown_images_are_saved_beside_earlier_ones_and_named() {
     let desk = Desk::new();
-    let ended = desk.run(&[
-        "run",
-        "--workspace",
-        "out",
-        "-c",
-        "display(b'GIF8a')",
-        "-c",
-        "display(b'GIF8b')",
-    ]);
-    for (name, data) in [("out/image.gif", "GIF8a"), ("out/image-2.gif", "GIF8b")] {
-        assert_eq!(fs::read_to_string(desk.path(name)).unwrap(), data);
+    let gif =
+        |tail| format!("GIF89a\x01\0\x01\0\0\0\0,\0\0\0\0\x01\0\x01\0\0\x02\x02D\x01\0;{tail}");
+    let show = |tail| format!("display(bytes({:?}))", gif(tail).as_bytes());
+    let ended = desk.run(&["run", "--workspace", "out", "-c", &show('a'), "-c", &show('b')]);
+    for (name, tail) in [("out/image.gif", 'a'), ("out/image-2.gif", 'b')] {
+        assert_eq!(fs::read_to_string(desk.path(name)).unwrap(), gif(tail));
         assert_contains(&ended.stderr, &format!("{name}\n"));
     }
 }

@@ -57,8 +57,8 @@ class Desk:
         return [m["params"]["name"] for m in messages if m.get("method") == "tools/call"]
 
     @contextlib.contextmanager
-    def listening(self, *options):
-        command = self.command("--http", "0", *options)
+    def listening(self, *options, wrapper=()):
+        command = [*wrapper, *self.command("--http", "0", *options)]
         with subprocess.Popen(command, env=self.env, stderr=subprocess.PIPE, text=True) as process:
             try:
                 self.process = process

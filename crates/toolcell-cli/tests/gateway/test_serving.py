@@ -1,7 +1,9 @@
 import asyncio
 import base64
+import contextlib
 import json
 import signal
+import socket
 import subprocess
 
 import httpx2
@@ -57,13 +59,17 @@ async def test_tools_are_listed_without_waiting_for_a_silent_or_missing_server(d
         assert "s, mute, lost" in (await model.client.list_tools()).tools[0].description
         assert await model.call(code="await s__prose()") == "'one'"
         assert "server lost is not available" in await model.call(code="await lost__tool()")
+        assert "not available" not in await model.call(code="exit('NameError: in a log')")
 
 
-async def test_images_are_image_content_and_files_are_kept(desk, connect):
+async def test_images_are_image_content_never_in_an_error_and_files_are_kept(desk, connect):
+    gif = "R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs="
     async with connect() as model:
-        text = await model.call(code="display(b'GIF8'); open('a.csv', 'w').close()")
+        code = f"display({base64.b64decode(gif)}); open('a.csv', 'w').close(); 1 / 0"
+        text = await model.call(code=code)
         image = model.result.content[1]
-    assert (image.mime_type, base64.b64decode(image.data)) == ("image/gif", b"GIF8")
+        assert (image.mime_type, image.data, model.result.is_error) == ("image/gif", gif, False)
+        assert "Exit code 1" in text and await model.call(code="1 / 0") and model.result.is_error
     [kept] = (desk.path / "tmp").glob("toolcell-*/a.csv")
     assert f"finds them in {kept.parent}]" in text
 
@@ -180,6 +186,24 @@ def test_http_is_on_loopback_needs_the_token_checks_origin_and_caps_connections(
     command = desk.command("--http", "0")
     refused = subprocess.run(command, env={"TOOLCELL_TOKEN": "short"}, capture_output=True)
     assert refused.returncode == 2 and b"TOOLCELL_TOKEN" in refused.stderr
+
+
+def test_connections_that_never_bear_the_token_keep_no_client_out(desk):
+    headers = {"Accept": "application/json, text/event-stream"}
+    headers["Authorization"] = f"Bearer {desk.token}"
+    few_files = "sh", "-c", 'ulimit -n 300 && exec "$@"', "sh"
+    with (
+        desk.listening(wrapper=few_files) as url,
+        httpx2.Client(headers=headers, trust_env=False, timeout=20) as early,
+        contextlib.ExitStack() as idle,
+    ):
+        kept = early.post(url, json=INITIALIZE).extensions["network_stream"]
+        for number in range(600):
+            address = "127.0.0.1", httpx2.URL(url).port
+            connection = idle.enter_context(socket.create_connection(address))
+            connection.sendall([b"", b"POST /mcp", b"GET /mcp HTTP/1.1\r\n\r\n"][number % 3])
+        late = httpx2.post(url, json=INITIALIZE, headers=headers, trust_env=False, timeout=20)
+        assert late.status_code == 200 and kept.get_extra_info("is_readable") is False
 
 
 @pytest.mark.parametrize(

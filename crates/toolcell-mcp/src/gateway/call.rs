@@ -108,7 +108,7 @@ impl Gateway {
         if !reply.files.is_empty() {
             lines.push(text::workspace(session.tool.workspace().path()));
         }
-        if reply.result.is_some_and(|result| result.stderr.contains("NameError")) {
+        if reply.result.is_some_and(|result| result.exception.as_deref() == Some("NameError")) {
             lines.extend(self.missing_servers());
         }
         lines.extend(session.approvals.is_waiting().then(|| text::AWAITS_APPROVAL.into()));
@@ -116,7 +116,9 @@ impl Gateway {
         let images =
             reply.images.iter().map(|image| ContentBlock::image(image.base64(), &image.mime_type));
         let content = [ContentBlock::text(lines.join("\n"))].into_iter().chain(images).collect();
-        if reply.is_error {
+        // Anthropic's API refuses an error result with an image, and then the whole conversation.
+        // The text still says how the script ended.
+        if reply.is_error && reply.images.is_empty() {
             CallToolResult::error(content)
         } else {
             CallToolResult::success(content)
@@ -166,7 +168,7 @@ async fn follow(
         };
         pending.let_go();
         if round == MOST_ROUNDS {
-            return Ok(session.tool.call(json!({"script_id": script_id, "wait_ms": 0})).await);
+            return Ok(session.tool.call(json!({"script_id": script_id, "wait_ms": 1})).await);
         }
         let form = InputRequest::Elicitation(ElicitRequest::new(question.form()));
         let retry = Retry { script_id, question: Arc::downgrade(&question), round: round + 1 };

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use axum::extract::Request;
 use axum::http::{Method, StatusCode, header};
 use axum::response::IntoResponse;
-use axum::serve::ListenerExt;
 use rmcp::model::ProtocolVersion;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
@@ -14,6 +13,7 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
 use super::Gateway;
+use super::connections::{self, Admission};
 
 /// Who may use a gateway over HTTP.
 #[derive(Clone)]
@@ -50,6 +50,7 @@ impl Gateway {
                 return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text)
                     .into_response();
             }
+            request.extensions().get().into_iter().for_each(Admission::grant);
             if may_initialize(&request) && clients.sessions.read().await.len() >= limit {
                 let text = format!("All {limit} connections are in use (--session-limit).\n");
                 return (StatusCode::SERVICE_UNAVAILABLE, text).into_response();
@@ -64,9 +65,8 @@ impl Gateway {
             }
         };
         let routes = axum::Router::new().route("/mcp", axum::routing::any(handle));
-        let listener = listener.tap_io(|stream| _ = stream.set_nodelay(true));
         tokio::select! {
-            served = axum::serve(listener, routes) => served,
+            never = connections::serve(listener, routes) => never,
             () = self.announce_changes() => Ok(()),
         }
     }

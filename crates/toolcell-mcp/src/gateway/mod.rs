@@ -2,6 +2,7 @@
 
 mod approval;
 mod call;
+mod connections;
 mod http;
 mod sessions;
 mod text;

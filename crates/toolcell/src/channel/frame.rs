@@ -28,7 +28,7 @@ kinds! {
     Hello,
     /// To the template: import this module.
     Preload,
-    /// To the template: the temporary root, the limits, the filters and the environment.
+    /// To the template, with the host's pidfd: the temporary root, the limits, the filters and the environment.
     Configure,
     /// To the template: import what most scripts need.
     Warm,
@@ -52,7 +52,7 @@ kinds! {
     Call,
     /// From a script: a call's number, and what it asks of the runtime itself, as JSON.
     Request,
-    /// From a script: the media type and data of an image that it shows.
+    /// From a script: the data of an image that it shows.
     Image,
     /// From a script: it no longer waits for that call.
     Cancel,

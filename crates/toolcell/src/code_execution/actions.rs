@@ -228,6 +228,7 @@ impl Agent {
             claim.wait(None).await;
         }
         drop(old);
+        self.logs.clear();
         Ok(Subject::Text(text::RESET.into()))
     }
 

@@ -101,6 +101,7 @@ impl Board {
         let place = self.entries.iter().position(|e| e.script.id == id && e.ended.is_some())?;
         let Entry { script, ended, .. } = self.entries.remove(place);
         let ended = ended?;
+        script.journal.unpin();
         if self.past.len() == REMEMBERED {
             self.past.pop_front();
         }

@@ -15,39 +15,44 @@ pub enum Input {
 }
 
 impl Input {
-    /// It also takes the object as JSON text, as some model APIs give it. A null is an omission.
+    /// It also takes the object as JSON text, as some model APIs give it.
+    ///
+    /// Some models fill every field, so null, a blank text and a time of 0 count as left out. Some
+    /// also write numbers and booleans as text.
     pub fn parse(input: Value) -> Result<Self, String> {
         let input = match input {
             Value::String(json) => serde_json::from_str(&json).map_err(text::not_json)?,
             input => input,
         };
         let Value::Object(mut fields) = input else { return Err(text::NOT_AN_OBJECT.into()) };
-        fields.retain(|_, value| !value.is_null());
+        fields.retain(|_, value| !value.is_null() && value.as_str().map(str::trim) != Some(""));
         let string = |value: Value| match value {
             Value::String(text) => Ok(text),
             other => Err(other),
         };
-        let time = |least: f64| {
-            move |value: Value| {
-                let milliseconds = value.as_f64().filter(|number| *number >= least).ok_or(value)?;
-                Ok(Duration::try_from_secs_f64(milliseconds / 1000.0).unwrap_or(Duration::MAX))
-            }
+        let unquoted = |value: &Value| {
+            let parsed = value.as_str().and_then(|text| text.to_lowercase().parse::<Value>().ok());
+            parsed.unwrap_or_else(|| value.clone())
         };
-        let flag = |value: Value| value.as_bool().ok_or(value);
+        let time = |value: Value| {
+            let number = unquoted(&value).as_f64().filter(|number| *number >= 0.0).ok_or(value)?;
+            let time = Duration::try_from_secs_f64(number / 1000.0).unwrap_or(Duration::MAX);
+            Ok((number > 0.0).then_some(time))
+        };
+        let flag = |value: Value| unquoted(&value).as_bool().ok_or(value);
 
         let fields = &mut fields;
         let action = take(fields, "action", "a string", string)?;
         let code = take(fields, "code", "a string of Python", string)?;
         let script = take(fields, "script_id", "a string such as \"bg-1\"", string)?;
         let background = take(fields, "background", "true or false", flag)?.unwrap_or(false);
-        let time_limit = take(fields, "time_limit_ms", "a number above 0", time(1.0))?;
-        let wait = take(fields, "wait_ms", "a number, 0 or more", time(0.0))?;
+        let time_limit = take(fields, "time_limit_ms", "a number, 0 or more", time)?.flatten();
+        let wait = take(fields, "wait_ms", "a number, 0 or more", time)?.flatten();
         if let Some(unknown) = fields.keys().next() {
             return Err(text::unknown_field(unknown));
         }
 
-        let code = code.filter(|code| !code.trim().is_empty());
-        let script = script.map(|id| id.trim().to_owned()).filter(|id| !id.is_empty());
+        let script = script.map(|id| id.trim().to_owned());
         match (action.as_deref(), code) {
             (None | Some("run"), Some(code)) => {
                 Ok(Self::Run { code, background, time_limit, wait })

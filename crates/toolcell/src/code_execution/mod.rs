@@ -5,6 +5,7 @@ mod board;
 mod definition;
 mod files;
 mod input;
+mod logs;
 mod pacer;
 mod script;
 mod text;
@@ -29,6 +30,7 @@ use crate::pool::Pool;
 use crate::runner::Role;
 use crate::{Runner, RunnerOptions, Tools, Workspace};
 use board::{Board, Caller};
+use logs::Logs;
 
 /// The `code_execution` tool of one agent. Hand the model its [`definition`](Self::definition),
 /// pass the model's input to [`call`](Self::call), and pass back the reply.
@@ -55,6 +57,7 @@ struct Agent {
     options: CodeExecutionOptions,
     /// Only its runners keep a temporary one.
     workspace: Workspace,
+    logs: Arc<Logs>,
     board: Mutex<Board>,
     /// Notified when the board has changed, or a turn has ended.
     changed: Notify,
@@ -102,6 +105,7 @@ impl CodeExecution {
             pool: pool.clone(),
             tools,
             options,
+            logs: Arc::new(Logs::new(workspace.clone(), pool.settings.log_limit)),
             workspace,
             board: Mutex::new(board),
             changed: Notify::new(),

@@ -58,10 +58,11 @@ mod tests {
             })
         });
         let answers = join_all(wakes).await;
-        let mut times = times.into_inner();
-        assert!(times.iter().map(|(_, time)| *time).eq((0..100).map(|number| number * 60)));
-        times.dedup_by_key(|(number, _)| *number);
-        assert_eq!((times.len(), began.elapsed().as_secs()), (100, 99 * 60));
+        assert_eq!(
+            times.into_inner(),
+            Vec::from_iter((0..100).map(|number| (number, number * 60)))
+        );
+        assert_eq!(began.elapsed().as_secs(), 99 * 60);
         let refusals: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
         assert_eq!(refusals, [text::too_many_wakes(100), text::too_many_wakes(100)]);
     }

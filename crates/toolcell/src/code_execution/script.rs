@@ -52,12 +52,12 @@ impl Agent {
         };
 
         let id = format!("{}-{}", if is_background { "bg" } else { "py" }, board.count + 1);
-        let (folder, log) = (self.workspace.clone(), format!(".toolcell/{id}.log"));
+        let (logs, name) = (self.logs.clone(), id.clone());
         let script = Arc::new(Script {
             is_background,
             first_line: text::first_line(&code),
             began: Instant::now(),
-            journal: Journal::on_demand(settings, Box::new(move || folder.create_new(log))),
+            journal: Journal::on_demand(settings, Box::new(move || logs.create(&name))),
             calls_begun: 0.into(),
             calls_ended: 0.into(),
             is_cancelled: false.into(),

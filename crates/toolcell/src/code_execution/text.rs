@@ -29,8 +29,8 @@ pub const NOT_AN_OBJECT: &str =
 pub const NO_CODE: &str = "Nothing was done: there is no script. Give its Python source as `code`.";
 pub const NONE_RUNNING: &str = "No script is running.";
 pub const MORE_NEWS: &str = "[There is more news. Use action \"wait\" to get it.]";
-pub const RESET: &str =
-    "The interpreter is new, with no variables. Files and background scripts are untouched.";
+pub const RESET: &str = "The interpreter is new, with no variables, and old logs are removed. \
+     Files and background scripts are untouched.";
 
 pub fn limit(settings: &Settings) -> usize {
     settings.text_limit.max(2000)

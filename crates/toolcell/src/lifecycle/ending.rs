@@ -25,8 +25,9 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Finished(i32),
-    /// It unwound when its time limit interrupted it.
+    /// Its time limit interrupted it, and it then ended, in whatever way.
     TimedOut(Duration),
+    DiedInGrace(Death, Duration),
     Unresponsive {
         limit: Duration,
         grace: Duration,
@@ -51,6 +52,8 @@ pub enum Death {
     OverLimit(String),
     /// Without the template, its descendants could not be ended for certain.
     TemplateDied,
+    /// It was idle, and the sandbox would not let it into folders that are made again.
+    FoldersRemoved,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,7 +77,9 @@ impl Verdict {
     pub fn outcome(&self) -> Outcome {
         match self.ending {
             Ending::Finished(_) => Outcome::Finished,
-            Ending::TimedOut(_) | Ending::Unresponsive { .. } => Outcome::TimedOut,
+            Ending::TimedOut(_) | Ending::DiedInGrace(..) | Ending::Unresponsive { .. } => {
+                Outcome::TimedOut
+            }
             Ending::Aborted(_) | Ending::Disposed => Outcome::Aborted,
             Ending::Died(_) => Outcome::Crashed,
             Ending::Busy
@@ -91,10 +96,10 @@ impl Verdict {
     pub fn return_code(&self) -> i32 {
         match &self.ending {
             Ending::Finished(code) => *code,
-            Ending::Died(Death::Exited(status)) => {
+            Ending::Died(Death::Exited(status)) | Ending::DiedInGrace(Death::Exited(status), _) => {
                 status.signal().map_or(status.code().unwrap_or(1).max(1), |signal| 128 + signal)
             }
-            Ending::Died(_) | Ending::Unresponsive { .. } => KILLED,
+            Ending::Died(_) | Ending::DiedInGrace(..) | Ending::Unresponsive { .. } => KILLED,
             _ => 1,
         }
     }
@@ -115,6 +120,10 @@ impl Verdict {
     pub fn notes(&self, python: &Path, only_script: bool) -> Vec<String> {
         let reached =
             |limit| format!("script stopped: it reached its {} time limit", seconds(limit));
+        let died = |death: &Death| match death {
+            Death::OverLimit(limit) => format!("script stopped: {limit}"),
+            death => death.to_string(),
+        };
         let mut notes = match &self.ending {
             Ending::Finished(_) => vec![],
             &Ending::TimedOut(limit) => vec![reached(limit)],
@@ -130,8 +139,8 @@ impl Verdict {
                 "code_execution runner disposed".into(),
                 "Its variables are gone, and it runs no more scripts.".into(),
             ],
-            Ending::Died(Death::OverLimit(limit)) => vec![format!("script stopped: {limit}")],
-            Ending::Died(death) => vec![death.to_string()],
+            Ending::Died(death) => vec![died(death)],
+            Ending::DiedInGrace(death, limit) => vec![died(death), reached(*limit)],
             Ending::Busy => vec![
                 "script not run: another script is already running in this runner".into(),
                 "Wait for its result, or abort it first.".into(),
@@ -182,6 +191,11 @@ impl fmt::Display for Death {
             Self::TemplateDied => {
                 write!(f, "python runtime was killed, because the process it was forked from died")
             }
+            Self::FoldersRemoved => write!(
+                f,
+                "its workspace or its temporary folder was removed from outside, with the files \
+                 in it, and has been made again"
+            ),
         }
     }
 }

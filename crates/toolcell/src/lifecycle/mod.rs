@@ -217,12 +217,17 @@ impl Lifecycle {
             (Event::Failed(id, cause), &mut Phase::Preparing { job, .. }) if id == interpreter => {
                 self.fail(job, cause);
             }
-            (Event::Died(id, death), Phase::Running { .. }) if id == interpreter => {
-                self.stop(Ending::Died(death), now);
+            (Event::Died(id, death), Phase::Running { exec, clock, .. }) if id == interpreter => {
+                let ending = match clock {
+                    Clock::Grace { .. } => Ending::DiedInGrace(death, exec.time_limit),
+                    _ => Ending::Died(death),
+                };
+                self.stop(ending, now);
             }
             (Event::Died(id, death), Phase::Idle { fallback, .. }) if id == interpreter => {
-                // The copy holds the same memory, so it would pass the same limit.
-                if *fallback == Fallback::Copy && !matches!(death, Death::OverLimit(_)) {
+                // The copy holds the same memory, and is confined to the same folders.
+                let befalls_copy = matches!(death, Death::OverLimit(_) | Death::FoldersRemoved);
+                if *fallback == Fallback::Copy && !befalls_copy {
                     self.prepare(Job::Restore, now);
                 } else {
                     self.retire(death.to_string());

@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::io;
 use std::os::fd::OwnedFd;
 use std::process::ExitStatus;
 use std::sync::Arc;
@@ -19,13 +20,24 @@ use rustix::process::{
 };
 use tokio::sync::oneshot;
 
+use super::descriptors::despite_shortage;
 use super::procfs::{self, Pid, Stat};
 use crate::lifecycle::Death;
 
 /// Opens a pidfd, and only then asks about the process: the answer cannot be about a predecessor.
-fn open(pid: Pid) -> Option<(OwnedFd, Stat)> {
-    let id = rustix::process::Pid::from_raw(i32::try_from(pid).ok()?)?;
-    Some((pidfd_open(id, PidfdFlags::empty()).ok()?, procfs::stat(pid)?))
+fn open(pid: Pid) -> io::Result<Option<(OwnedFd, Stat)>> {
+    let id = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw);
+    let pidfd = id.map(|id| pidfd_open(id, PidfdFlags::empty())).transpose()?;
+    Ok(pidfd.zip(procfs::stat(pid)))
+}
+
+/// Kills the process if `is_ours` says so of it, and returns whether it did.
+fn kill_if(pid: Pid, is_ours: impl Fn(&Stat) -> bool + Sync) -> bool {
+    let kill = || match open(pid)? {
+        Some((pidfd, stat)) if is_ours(&stat) => Ok(pidfd_send_signal(pidfd, Signal::KILL).is_ok()),
+        _ => Ok(false),
+    };
+    despite_shortage(kill).unwrap_or(false)
 }
 
 /// Kills a child of `parent` and its descendants: each before its children are listed, so that it
@@ -34,8 +46,7 @@ fn kill_tree(root: Pid, parent: Pid) {
     let mut parents = HashSet::from([parent]);
     let mut left = vec![root];
     while let Some(pid) = left.pop() {
-        if let Some((pidfd, _)) = open(pid).filter(|(_, stat)| parents.contains(&stat.parent)) {
-            pidfd_send_signal(pidfd, Signal::KILL).ok();
+        if kill_if(pid, |stat| parents.contains(&stat.parent)) {
             parents.insert(pid);
             left.extend(procfs::children(pid));
         }
@@ -78,15 +89,10 @@ impl Family {
     /// Kills what a dead template had adopted, which nothing but the mark leads to any more.
     pub fn end_orphans(&self) {
         let mark = format!(" {} ", self.mark);
-        let is_marked = |pid| procfs::read(pid, "limits").map(|limits| limits.contains(&mark));
-        let is_found = |pid| match is_marked(pid) {
-            Ok(true) => open(pid).is_none_or(|(pidfd, stat)| {
-                let is_ours = is_marked(pid).unwrap_or(false);
-                !stat.exiting && (!is_ours || pidfd_send_signal(pidfd, Signal::KILL).is_ok())
-            }),
-            Ok(false) => false,
-            Err(error) => error.raw_os_error() == Some(libc::EMFILE),
-        };
+        let is_marked =
+            |pid| procfs::read(pid, "limits").is_ok_and(|limits| limits.contains(&mark));
+        // It is asked again once the pidfd is open, so that the answer is about that very process.
+        let is_found = |pid| is_marked(pid) && kill_if(pid, |stat| !stat.exiting && is_marked(pid));
         for _ in 0..500 {
             if procfs::all()
                 .is_ok_and(|all| all.into_iter().filter(|pid| is_found(*pid)).count() == 0)
@@ -112,7 +118,7 @@ impl Family {
     fn adopt(self: &Arc<Self>, pid: Pid, session: Pid) -> Option<Member> {
         // The lock holds back the news of its exit until it is on the roll.
         let mut roll = self.roll.lock();
-        let (pidfd, stat) = open(pid)?;
+        let (pidfd, stat) = open(pid).ok()??;
         if (stat.parent, stat.session) != (self.template, session)
             || roll.ended
             || roll.members.contains_key(&pid)
@@ -143,7 +149,7 @@ impl Family {
     }
 
     /// Kills the strays and their descendants. Returns whether there were any, or `None` if that
-    /// could not be found out, as for want of descriptors.
+    /// could not be found out.
     pub fn sweep(&self) -> Option<bool> {
         if self.has_ended() {
             return Some(false);

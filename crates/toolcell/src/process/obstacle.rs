@@ -55,7 +55,7 @@ pub struct Reader {
     pub path: PathBuf,
 }
 
-fn hidden(error: io::Error) -> String {
+pub fn hidden(error: io::Error) -> String {
     format!("the interpreter could not be inspected ({error})")
 }
 
@@ -128,12 +128,17 @@ fn check_descriptor(
     })
 }
 
-/// All forks of the template live side by side, so they cannot share even a reader's offset.
+/// Gives threads that are on their way out the time to end.
 pub async fn check_template(pid: Pid) -> Result<(), String> {
     let began = Instant::now();
     while Threads::of(pid).may_end(began) {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
+    check_template_now(pid)
+}
+
+/// All forks of the template live side by side, so they cannot share even a reader's offset.
+pub fn check_template_now(pid: Pid) -> Result<(), String> {
     Threads::of(pid).check()?;
     check_memory(pid)?;
     match check(pid, &[])?.first() {

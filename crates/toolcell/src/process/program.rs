@@ -1,49 +1,52 @@
 //! A child of the host that cannot outlive it.
 
 use std::collections::VecDeque;
-use std::io::{self, PipeReader, PipeWriter};
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
-use std::os::unix::process::CommandExt;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::net::unix::pipe;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::lifeline::Lifeline;
 use crate::reactor;
 
 const TAIL: usize = 4000;
 
 /// A program in a process group of its own, which the kernel kills when this value is dropped or
-/// the host dies, even by SIGKILL.
+/// the host dies, even by SIGKILL and while forks of the host live on.
 ///
 /// Unlike `tokio::process`, it never installs a signal handler in the host.
 pub struct Program {
     child: Option<Child>,
     exit: AsyncFd<OwnedFd>,
-    lifeline: Option<(PipeReader, PipeWriter)>,
+    lifeline: Option<Lifeline>,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     draining: AbortOnDropHandle<()>,
 }
 
 impl Program {
-    /// Starts the command. Its standard error is drained, and the end of it is kept.
+    /// Starts the command. Its standard error is drained, and the end of it is kept. Its other
+    /// streams must not be `Stdio::piped`.
     pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let (lifeline, (reader, writer)) = (io::pipe()?, io::pipe()?);
+        let (reader, writer) = io::pipe()?;
         let reader = pipe::Receiver::from_owned_fd(reader.into())?;
-        let ends = [lifeline.0.as_raw_fd(), lifeline.1.as_raw_fd()];
-        // SAFETY: `arm` makes only async-signal-safe calls. In the child, it leaves no moment in
-        // which the host could die unnoticed.
-        unsafe { command.pre_exec(move || ends.into_iter().try_for_each(arm)) };
-        let mut child = command.process_group(0).stderr(writer).spawn()?;
+        command.stderr(writer);
+        let (mut child, lifeline) = Lifeline::spawn(command)?;
         let watch = || {
-            let pidfd = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+            let pidfd =
+                pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).map_err(|errno| {
+                    let cause =
+                        format!("this system refuses pidfd_open, which toolcell needs: {errno}");
+                    if errno == Errno::MFILE { errno.into() } else { io::Error::other(cause) }
+                })?;
             io::Result::Ok(reactor::watch(pidfd, Interest::READABLE)?)
         };
         let exit = watch().inspect_err(|_| {
@@ -60,12 +63,8 @@ impl Program {
     }
 
     /// Lets a program that ends itself when the host dies do so in its own way.
-    pub(crate) fn cut_lifeline(&mut self) -> io::Result<()> {
-        if let Some((reader, writer)) = self.lifeline.take() {
-            fcntl_setfl(&reader, OFlags::empty())?;
-            fcntl_setfl(&writer, OFlags::empty())?;
-        }
-        Ok(())
+    pub(crate) fn cut_lifeline(&mut self) {
+        self.lifeline.take().into_iter().for_each(Lifeline::cut);
     }
 
     /// Waits for it to exit. The status is unknown if the host reaps children by other means.
@@ -92,22 +91,6 @@ impl Program {
         tokio::time::timeout(Duration::from_millis(200), gone).await.ok();
         String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned()
     }
-}
-
-/// Makes the closing of the pipe's other end send SIGKILL to the group that this process leads. The
-/// kernel holds the group itself and not its number, so this cannot hit a stranger.
-fn arm(end: RawFd) -> io::Result<()> {
-    const F_SETSIG: i32 = 10;
-    let group = -(std::process::id() as i32);
-    for (command, value) in
-        [(libc::F_SETOWN, group), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)]
-    {
-        // SAFETY: these commands take an integer and touch no memory.
-        if unsafe { libc::fcntl(end, command, value) } < 0 {
-            return Err(io::Error::last_os_error());
-        }
-    }
-    Ok(())
 }
 
 async fn drain(pipe: pipe::Receiver, tail: Arc<Mutex<VecDeque<u8>>>) {

@@ -11,9 +11,11 @@ use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use rustix::process::{PidfdFlags, getpid, pidfd_open};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
+use super::descriptors::{Reservation, describe};
 use super::family::Family;
 use super::{Program, obstacle, procfs};
 use crate::channel::{Broken, Channel, Frame, Kind};
@@ -30,24 +32,36 @@ const MODULES: &[(&str, &str)] = &sources![
     "arguments",
     "calls",
     "compiler",
+    "descriptors",
+    "disk",
     "failure",
+    "figures",
+    "folders",
+    "images",
+    "imports",
     "interpreter",
     "interrupt",
     "kernel",
     "leftovers",
+    "logs",
     "loop",
     "patches",
     "pictures",
     "rehearsal",
+    "reloading",
     "script",
     "sources",
     "streams",
     "template",
+    "threads",
     "tools",
+    "unawaited",
     "unflushed",
     "values",
     "wire"
 ];
+/// About as many as a template takes, most of them for the sandbox's grants.
+const DESCRIPTORS: u64 = 60;
 const TOO_OLD: i32 = 86;
 /// A script can give the template a child without any exit to set off a sweep.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
@@ -100,8 +114,8 @@ impl Template {
         tasks: &TaskTracker,
     ) -> Result<Self, String> {
         sandbox::check_environment(settings)?;
-        let (mut channel, theirs) =
-            Channel::pair("template", 0).map_err(|error| error.to_string())?;
+        let _reserved = Reservation::new(DESCRIPTORS)?;
+        let (mut channel, theirs) = Channel::pair("template", 0).map_err(describe)?;
         let modules = serde_json::json!(MODULES.iter().copied().collect::<BTreeMap<_, _>>());
         let guest = format!("{LOADER}\nmain({modules})");
         let mut program = Program::spawn(command(settings, guest.len(), theirs))
@@ -120,7 +134,7 @@ impl Template {
             Err(Broken::Failed(cause)) => return Err(cause),
             Err(garbled) => return Err(format!("python runtime was killed, because {garbled}")),
         };
-        program.cut_lifeline().map_err(|error| error.to_string())?;
+        program.cut_lifeline();
 
         let (family, (requests, inbox)) = (Arc::new(family), mpsc::unbounded_channel());
         tasks.spawn(Supervisor { channel, program, family: family.clone() }.run(inbox));
@@ -169,7 +183,7 @@ fn spawn_failure(python: &Path, error: io::Error) -> String {
         }
         io::ErrorKind::NotFound => "it is missing",
         io::ErrorKind::PermissionDenied => "it is not executable",
-        _ => return error.to_string(),
+        _ => return describe(error),
     };
     format!("{cause}: {error}. Name Python 3.10 or later with --python.")
 }
@@ -213,17 +227,28 @@ async fn prepare(
         settings.sandbox.as_ref().map(|sandbox| Confinement::new(sandbox, settings, &python));
     let confinement = confinement.transpose().map_err(Broken::Failed)?;
 
-    for module in &settings.preload {
+    if let Err(error) = procfs::anonymous_memory(family.template) {
+        return Err(Broken::Failed(format!("its memory limit cannot be measured: {error}")));
+    }
+
+    // Importing `site` again changes nothing, but lets libraries that it loaded stop their threads.
+    let start_up = obstacle::check_template_now(family.template).is_err().then_some("site");
+    for module in start_up.into_iter().chain(settings.preload.iter().map(String::as_str)) {
         let refuse = |cause| Broken::Failed(format!("cannot preload {module}: {cause}"));
-        channel.send(Kind::Preload, 0, module.clone());
+        channel.send(Kind::Preload, 0, module.to_owned());
         channel.expect(Kind::Ready).await.map_err(|broken| match broken {
             Broken::Failed(cause) => refuse(cause),
             broken => broken,
         })?;
         obstacle::check_template(family.template).await.map_err(|obstacle| {
-            refuse(format!(
-                "it cannot be forked safely, because {obstacle}. Import it in the script instead."
-            ))
+            let cause = format!("it cannot be forked safely, because {obstacle}");
+            match start_up == Some(module) {
+                true => Broken::Failed(format!(
+                    "{cause} when it had started. Remove the .pth file or sitecustomize that does \
+                     this, or name another Python with --python."
+                )),
+                false => refuse(format!("{cause}. Import it in the script instead.")),
+            }
         })?;
     }
 
@@ -234,7 +259,10 @@ async fn prepare(
     let mut fields: Vec<OsString> = vec![temporary_root.into(), limits.into(), filters.into()];
     let environment = sandbox::script_environment(settings, &python, confinement.as_ref());
     fields.extend(environment.into_iter().map(|(name, value)| [name, value].join(OsStr::new("="))));
-    channel.send(Kind::Configure, 0, fields.join(OsStr::new("\0")).into_encoded_bytes());
+    let host = pidfd_open(getpid(), PidfdFlags::empty());
+    let host = host.map_err(|errno| Broken::Failed(describe(errno.into())))?;
+    let payload = fields.join(OsStr::new("\0")).into_encoded_bytes();
+    channel.send_with(Kind::Configure, 0, payload, vec![host]);
     channel.expect(Kind::Ready).await?;
     Ok((python, confinement, family))
 }
@@ -256,8 +284,8 @@ impl Supervisor {
                     Some((kind, descriptors)) => self.channel.send_with(kind, 0, "", descriptors),
                     None => break,
                 },
-                frame = self.channel.receive() => {
-                    let Ok(frame) = frame else {
+                frame = self.receive() => {
+                    let Some(frame) = frame else {
                         self.family.end();
                         let stderr = self.program.kill().await;
                         tracing::warn!(stderr, "the template process died");
@@ -275,9 +303,19 @@ impl Supervisor {
             }
         }
         self.channel.send(Kind::Quit, 0, "");
-        while self.channel.receive().await.is_ok() {}
+        while self.receive().await.is_some() {}
         if !self.program.wait().await.is_some_and(|status| status.success()) {
             self.end_orphans().await;
+        }
+    }
+
+    /// `None` once the template has exited. The channel alone cannot tell that, if the host forked
+    /// while it still held the template's end.
+    async fn receive(&mut self) -> Option<Frame> {
+        tokio::select! {
+            biased;
+            frame = self.channel.receive() => frame.ok(),
+            _ = self.program.wait() => None,
         }
     }
 

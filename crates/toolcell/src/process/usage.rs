@@ -1,46 +1,18 @@
-//! Memory and process limits. They are sampled: `RLIMIT_AS` counts mere reservations,
+//! One runner's memory and process limits. They are sampled: `RLIMIT_AS` counts mere reservations,
 //! `RLIMIT_NPROC` is per user, and cgroups need privileges.
 
-use std::collections::HashMap;
-use std::fs;
-use std::path::Path;
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::budget::{Budget, Key};
 use super::procfs::{self, Pid};
 use crate::settings::{Settings, size};
 
 const THREADS_PER_PROCESS: usize = 16;
-
-/// The limits of a runtime, and the memory that each of its runners was last seen to hold.
-pub struct Budget {
-    memory: u64,
-    total_memory: u64,
-    processes: usize,
-    /// The sum, and each meter's part.
-    held: Mutex<(u64, HashMap<u64, u64>)>,
-    meters: AtomicU64,
-}
-
-impl Budget {
-    pub fn new(settings: &Settings) -> Self {
-        Self {
-            memory: settings.memory_limit,
-            total_memory: settings.total_memory_limit.unwrap_or_else(|| available_memory() / 4 * 3),
-            processes: settings.process_limit,
-            held: Mutex::default(),
-            meters: AtomicU64::new(0),
-        }
-    }
-
-    pub fn meter(self: &Arc<Self>) -> Meter {
-        let key = self.meters.fetch_add(1, Ordering::Relaxed);
-        Meter { budget: self.clone(), key, lone: Mutex::default() }
-    }
-}
 
 /// Of all its threads. This takes two system calls, where a sample takes some twenty.
 fn processor_time(pid: Pid) -> Option<Duration> {
@@ -53,55 +25,75 @@ fn processor_time(pid: Pid) -> Option<Duration> {
     is_known.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
-/// The machine's memory, or less if a cgroup of the host limits it.
-fn available_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let mut limit = machine.totalram * u64::from(machine.mem_unit);
-    for line in fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
-        let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-            _ => continue,
-        };
-        for group in Path::new(group).ancestors() {
-            let text = fs::read_to_string(format!("{mount}{}/{file}", group.display()));
-            limit = limit.min(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(limit));
-        }
-    }
-    limit
-}
-
-/// One interpreter's entry in a [`Budget`]. An error says which limit it has passed.
+/// Measures one interpreter. An error says which limit it has passed, or could not be measured.
 pub struct Meter {
+    settings: Arc<Settings>,
     budget: Arc<Budget>,
-    key: u64,
+    key: Key,
     /// The interpreter and its processor time at the last sample, if it had no descendant.
     lone: Mutex<Option<(Pid, Duration)>>,
 }
 
+fn unmeasured(error: io::Error) -> String {
+    format!("its memory and processes could not be measured, so no limit would hold ({error})")
+}
+
 impl Meter {
-    /// Checks the interpreter alone, which is quick.
-    pub fn glance(&self, pid: Pid) -> Result<(), String> {
-        self.check_memory(procfs::anonymous_memory(pid))
+    pub fn new(settings: Arc<Settings>, budget: Arc<Budget>) -> Self {
+        Self { key: budget.open(None), settings, budget, lone: Mutex::default() }
     }
 
-    /// Whether nothing of it has run since the last sample, so that it cannot have grown. Even so,
-    /// the largest must give way when others grow.
+    /// For the copy that takes over. This one counts no more, though a sample may still hold it.
+    pub fn hand_over(&self) -> Self {
+        let key = self.budget.open(Some(self.key));
+        self.budget.close(self.key);
+        Self {
+            key,
+            settings: self.settings.clone(),
+            budget: self.budget.clone(),
+            lone: Mutex::default(),
+        }
+    }
+
+    pub fn script_began(&self) {
+        self.budget.script_began(self.key);
+    }
+
+    pub fn script_ended(&self) -> Result<(), String> {
+        if self.budget.script_ended(self.key) { Ok(()) } else { Err(self.over_total()) }
+    }
+
+    /// Checks an interpreter's own memory, which is quick.
+    pub fn glance(&self, pid: Pid, copy: Option<Pid>, has_children: bool) -> Result<(), String> {
+        let resident = procfs::anonymous_memory(pid).map_err(unmeasured)?;
+        self.check_memory(resident)?;
+        if !has_children {
+            self.budget.record(self.key, vec![pid], copy, resident);
+        }
+        Ok(())
+    }
+
+    /// Fails once it must give way because all runners together hold too much.
+    pub fn check_total(&self, driver: &Waker) -> Result<(), String> {
+        if self.budget.must_give_way(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
+    }
+
+    /// Whether nothing of it has run since the last sample, so that it cannot have grown.
     pub fn is_dormant(&self, pid: Pid) -> bool {
-        let (lone, total) = (*self.lone.lock(), self.budget.held.lock().0);
-        total <= self.budget.total_memory
-            && lone.is_some()
+        let lone = *self.lone.lock();
+        lone.is_some()
             && lone == processor_time(pid).map(|time| (pid, time))
+            && !self.budget.wants_exact(self.key)
     }
 
-    /// How many interpreters have been sampled.
+    /// How many runners the runtime has.
     pub fn count(&self) -> usize {
-        self.budget.held.lock().1.len()
+        self.budget.count()
     }
 
     /// Checks the interpreter and its descendants. It may block for as long as they are large.
     pub fn sample(&self, pid: Pid, copy: Option<Pid>) -> Result<(), String> {
-        let Budget { memory, total_memory, processes, .. } = *self.budget;
+        let processes = self.settings.process_limit;
         let threads = processes.saturating_mul(THREADS_PER_PROCESS);
         let time = processor_time(pid);
         let tree: Vec<_> = procfs::tree(pid).take(threads.saturating_add(1)).collect();
@@ -116,54 +108,41 @@ impl Meter {
                 "it passed its limit of {threads} threads, {THREADS_PER_PROCESS} times --process-limit"
             ));
         }
-        self.glance(pid)?;
 
-        // Forks share most pages, so the quick figure is too high. Near a limit it will not do.
-        let sum = |measure: fn(Pid) -> u64| {
-            let own: u64 = tree.iter().copied().map(measure).sum();
-            (own, self.record(own + copy.map_or(0, measure)))
-        };
-        let (mut own, mut total) = sum(procfs::anonymous_memory);
-        if own > memory || total > total_memory / 2 {
-            (own, total) = sum(procfs::proportional_memory);
+        let resident = procfs::sum(&tree, procfs::anonymous_memory).map_err(unmeasured)?;
+        if resident > self.settings.memory_limit {
+            self.check_memory(procfs::anonymous_memory(pid).map_err(unmeasured)?)?;
+            // Forks share most pages, so the quick figure is too high.
+            self.check_memory(
+                procfs::sum(&tree, procfs::proportional_memory).map_err(unmeasured)?,
+            )?;
         }
-        self.check_memory(own)?;
-        if total > total_memory && self.holds_most() {
-            self.record(0); // Its memory is about to be freed, so no other runner need die for it.
-            return Err(format!(
-                "all runners together passed their {} memory limit (--total-memory-limit), and this one held the most",
-                size(total_memory)
-            ));
+        self.budget.record(self.key, tree, copy, resident);
+        if self.budget.wants_exact(self.key) {
+            self.budget.measure_exactly(self.key).map_err(unmeasured)?;
         }
         Ok(())
     }
 
     fn check_memory(&self, held: u64) -> Result<(), String> {
-        if held > self.budget.memory {
-            return Err(format!(
-                "it passed its {} memory limit (--memory-limit)",
-                size(self.budget.memory)
-            ));
+        let limit = self.settings.memory_limit;
+        if held > limit {
+            return Err(format!("it passed its {} memory limit (--memory-limit)", size(limit)));
         }
         Ok(())
     }
 
-    /// Returns the total of all runners.
-    fn record(&self, bytes: u64) -> u64 {
-        let (total, parts) = &mut *self.budget.held.lock();
-        *total = *total - parts.insert(self.key, bytes).unwrap_or(0) + bytes;
-        *total
-    }
-
-    fn holds_most(&self) -> bool {
-        let (_, parts) = &*self.budget.held.lock();
-        parts.values().max() == parts.get(&self.key)
+    fn over_total(&self) -> String {
+        format!(
+            "all runners together passed their {} memory limit (--total-memory-limit), and this one \
+             had to give way",
+            size(self.budget.limit)
+        )
     }
 }
 
 impl Drop for Meter {
     fn drop(&mut self) {
-        self.record(0);
-        self.budget.held.lock().1.remove(&self.key);
+        self.budget.close(self.key);
     }
 }

@@ -68,7 +68,7 @@ impl Driver {
         spare: Option<Interpreter>,
     ) -> Self {
         Self {
-            sampler: Sampler::new(&pool.budget),
+            sampler: Sampler::new(&pool),
             pool,
             shared,
             label,
@@ -96,8 +96,9 @@ impl Driver {
             let deadline = loop {
                 let mut state = shared.state.lock();
                 let has_tools = state.awaited_tools().is_none();
+                let is_usable = |live: &Interpreter| live.is_alive() && live.is_at(&self.home);
                 let is_ready =
-                    || has_tools && matches!(&self.slot, Slot::Live(live) if live.is_alive());
+                    || has_tools && matches!(&self.slot, Slot::Live(live) if is_usable(live));
                 let Some(action) = state.lifecycle.poll(Instant::now(), is_ready) else {
                     break (!state.lifecycle.is_disposed()).then(|| state.lifecycle.deadline());
                 };
@@ -153,7 +154,7 @@ impl Driver {
                 if let Slot::Live(interpreter) = mem::replace(&mut self.slot, Slot::Empty) {
                     interpreter.kill();
                 }
-                self.sampler = Sampler::new(&self.pool.budget);
+                self.sampler = Sampler::new(&self.pool);
             }
             Action::Settle(exec, verdict) => self.settle(exec, &verdict),
         }
@@ -174,6 +175,7 @@ impl Driver {
         };
         if job == Job::Restore {
             interpreter.kill();
+            self.sampler = self.sampler.hand_over();
             self.catalog = self.copys_catalog.clone();
             if !interpreter.has_live_copy() {
                 self.report(Event::CopyDied(self.interpreter));
@@ -232,16 +234,16 @@ impl Driver {
             let unsent = self.shared.state.lock().records.remove(&id);
             return unsent
                 .into_iter()
-                .for_each(|record| record.settle(verdict, |_| Vec::new(), settings));
+                .for_each(|record| record.settle(verdict, Vec::new(), settings));
         };
         (record.calls, record.call_count) = calls.finish();
         self.pipes
             .iter_mut()
             .for_each(|pipe| pipe.drain(|stream, bytes| record.push(stream, bytes)));
         let mut done = done.unwrap_or_default();
-        record.value = done.value.take();
+        (record.value, record.exception) = (done.value.take(), done.exception.take());
         let workspace = self.home.workspace.path();
-        record.settle(verdict, |stderr| remarks(&done, stderr, workspace, settings), settings);
+        record.settle(verdict, remarks(&done, workspace, settings), settings);
         self.pool.settled.notify_waiters();
     }
 
@@ -254,6 +256,7 @@ impl Driver {
             self.poll_sample(cx),
             self.poll_tools(cx),
             self.poll_clock(),
+            self.poll_folders(),
         ];
         if polled.iter().any(Poll::is_ready) { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -273,6 +276,16 @@ impl Driver {
         script.is_held = !script.is_held;
         let held = Event::Held(script.id, script.is_held);
         self.report(held);
+        Poll::Ready(())
+    }
+
+    /// Replaces an interpreter that cannot take the next script, as its folders were removed.
+    fn poll_folders(&self) -> Poll<()> {
+        let (None, Slot::Live(live)) = (&self.script, &self.slot) else { return Poll::Pending };
+        if self.shared.state.lock().lifecycle.waiting().is_none() || live.is_at(&self.home) {
+            return Poll::Pending;
+        }
+        self.died(Death::FoldersRemoved);
         Poll::Ready(())
     }
 
@@ -317,7 +330,7 @@ impl Driver {
         let mut next = Some(frame);
         while let Some(frame) = next {
             match frame.kind {
-                Kind::Image => script.record.show(&frame).map_err(Death::Broke)?,
+                Kind::Image => script.record.images.add(&frame).map_err(Death::Broke)?,
                 Kind::Call | Kind::Request => {
                     script.calls.begin(frame, &interpreter.channel).map_err(Death::Broke)?
                 }
@@ -337,7 +350,7 @@ impl Driver {
         let done = interpreter
             .parse_done(&frame.payload)
             .ok_or_else(|| Death::Broke(frame.unexpected()))?;
-        self.sampler.script_ended(script.sent, interpreter)?;
+        self.sampler.script_ended(script.sent, interpreter, &done)?;
         // Children keep the old pipes, so that what they print cannot reach a later result.
         let renewed = done.has_children.then(|| interpreter.renew_pipes()).transpose();
         let renewed = renewed.map_err(|error| {

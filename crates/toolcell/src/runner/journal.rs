@@ -1,5 +1,5 @@
-//! A script's output for a reader who looks in now and then: a log file with all of it, and what a
-//! terminal would have shown, without escapes and with each progress bar at its last frame.
+//! A script's output for a reader who looks in now and then: a log file with all of it, and its
+//! plain text since the last look.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -9,13 +9,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustix::fs::{FlockOperation, flock};
 
-use super::output::{Capture, Stream, torn_end};
+use super::output::{Capture, Stream};
+use super::plain_text::PlainText;
 use crate::Settings;
 use crate::settings::size;
-
-/// A longer line is passed on in pieces.
-const LONGEST_LINE: usize = 1 << 16;
 
 type Open = Box<dyn FnOnce() -> io::Result<(PathBuf, File)> + Send>;
 
@@ -32,8 +31,7 @@ struct Pages {
 }
 
 struct Screen {
-    /// The unfinished line.
-    line: Vec<u8>,
+    plain: PlainText,
     unread: Capture,
 }
 
@@ -42,6 +40,8 @@ struct Log {
     room: u64,
     limit: u64,
     is_mid_line: bool,
+    /// Whether a file that is opened on demand is to be locked.
+    is_pinned: bool,
 }
 
 enum LogFile {
@@ -62,15 +62,22 @@ impl Journal {
     }
 
     /// Opens its file only when [`Self::log`] is asked, or memory would not hold the output.
+    /// It keeps the file locked until [`Self::unpin`], so that it is not removed as an old log.
     pub(crate) fn on_demand(settings: &Settings, open: Open) -> Self {
         Self::with(settings, LogFile::Unopened { open, held: Vec::new() })
     }
 
     fn with(settings: &Settings, file: LogFile) -> Self {
         let &Settings { log_limit, tail_limit, output_limit, .. } = settings;
-        let screen = || Screen { line: Vec::new(), unread: Capture::new(output_limit) };
+        let screen = || Screen { plain: PlainText::default(), unread: Capture::new(output_limit) };
         Self(Arc::new(Mutex::new(Pages {
-            log: Log { file, room: log_limit, limit: log_limit, is_mid_line: false },
+            log: Log {
+                file,
+                room: log_limit,
+                limit: log_limit,
+                is_mid_line: false,
+                is_pinned: true,
+            },
             streams: [screen(), screen()],
             tail: VecDeque::new(),
             tail_limit,
@@ -89,6 +96,14 @@ impl Journal {
     /// Where the log is, or why there is none.
     pub(crate) fn log(&self) -> Result<PathBuf, String> {
         self.0.lock().log.open()
+    }
+
+    pub(crate) fn unpin(&self) {
+        let log = &mut self.0.lock().log;
+        log.is_pinned = false;
+        if let LogFile::Open(_, file) = &log.file {
+            flock(file, FlockOperation::Unlock).ok();
+        }
     }
 
     /// Whether the log has reached its limit, and so lacks what came later.
@@ -116,20 +131,7 @@ impl Journal {
         let mut pages = self.0.lock();
         let limit = pages.output_limit;
         pages.log.push(bytes, limit);
-        let line = &mut pages.streams[stream as usize].line;
-        let had = line.len();
-        line.extend(bytes);
-        let whole = match bytes.iter().rposition(|byte| *byte == b'\n') {
-            Some(last) => had + last + 1,
-            None if line.len() <= LONGEST_LINE => return,
-            None => match line[..line.len() - 1].iter().rposition(|byte| *byte == b'\r') {
-                Some(frames) => return drop(line.drain(..=frames)),
-                None => line.len() - torn_end(line),
-            },
-        };
-        let rest = line.split_off(whole);
-        let lines = mem::replace(line, rest);
-        pages.show(stream, &lines);
+        pages.print(stream, bytes);
     }
 
     /// The notes begin on a line of their own.
@@ -139,26 +141,23 @@ impl Journal {
         pages.end_line(Stream::Stderr);
         for note in notes {
             pages.log.write_line(note);
-            pages.show(Stream::Stderr, format!("{note}\n").as_bytes());
+            pages.print(Stream::Stderr, format!("{note}\n").as_bytes());
         }
     }
 }
 
 impl Pages {
-    fn end_line(&mut self, stream: Stream) {
-        let screen = &mut self.streams[stream as usize];
-        let mut line = mem::take(&mut screen.line);
-        if !line.is_empty() || screen.unread.is_mid_line() {
-            line.push(b'\n');
-            self.show(stream, &line);
-        }
+    fn print(&mut self, stream: Stream, bytes: &[u8]) {
+        let text = self.streams[stream as usize].plain.push(bytes);
+        self.show(stream, &text);
     }
 
-    fn show(&mut self, stream: Stream, lines: &[u8]) {
-        let mut text = String::from_utf8_lossy(lines);
-        if text.contains(['\r', '\x1b', '\x08', '\0']) {
-            text = text.split_inclusive('\n').map(last_frame).collect::<String>().into();
-        }
+    fn end_line(&mut self, stream: Stream) {
+        let text = self.streams[stream as usize].plain.flush();
+        self.show(stream, &text);
+    }
+
+    fn show(&mut self, stream: Stream, text: &str) {
         self.streams[stream as usize].unread.push(text.as_bytes());
         let room = self.tail_limit.saturating_mul(4).saturating_add(4);
         self.tail.extend(&text.as_bytes()[text.len().saturating_sub(room)..]);
@@ -167,18 +166,14 @@ impl Pages {
     }
 }
 
-fn last_frame(line: &str) -> String {
-    let (frames, end) = line.strip_suffix('\n').map_or((line, ""), |frames| (frames, "\n"));
-    let mut frames =
-        frames.rsplit('\r').map(|frame| anstream::adapter::strip_str(frame).to_string());
-    frames.find(|frame| !frame.trim().is_empty()).unwrap_or_default() + end
-}
-
 impl Log {
     fn open(&mut self) -> Result<PathBuf, String> {
         self.file = match mem::replace(&mut self.file, LogFile::Lacking(String::new())) {
             LogFile::Unopened { open, held } => open()
                 .and_then(|(path, mut file)| {
+                    if self.is_pinned {
+                        flock(&file, FlockOperation::NonBlockingLockShared).ok();
+                    }
                     file.write_all(&held).map(|()| LogFile::Open(path, file))
                 })
                 .unwrap_or_else(|error| LogFile::Lacking(error.to_string())),

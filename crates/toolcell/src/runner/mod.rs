@@ -3,10 +3,12 @@
 mod answer;
 mod calls;
 mod driver;
+mod images;
 mod journal;
 mod options;
 mod output;
 mod passage;
+mod plain_text;
 mod record;
 mod remarks;
 mod sampler;
@@ -30,7 +32,6 @@ pub(crate) use passage::Passage;
 
 use crate::lifecycle::{Ending, ExecId, Lifecycle, Verdict};
 use crate::pool::Pool;
-use crate::workspace::WeakWorkspace;
 use crate::{ExecResult, ReadyFuture, RunnerOptions, Settings, Tools, Workspace};
 use options::Hooks;
 use record::Record;
@@ -40,7 +41,8 @@ use record::Record;
 /// Dropping it disposes of it.
 pub struct Runner {
     shared: Arc<Shared>,
-    workspace: WeakWorkspace,
+    /// Borrowed: only the driver keeps a temporary one.
+    workspace: Workspace,
 }
 
 /// What a runner is for.
@@ -124,7 +126,7 @@ impl Runner {
             changed: Notify::new(),
             dispatching: RwLock::new(()),
         });
-        let workspace = WeakWorkspace::new(&home.workspace);
+        let workspace = home.workspace.borrowed();
         pool.spawn(
             driver::Driver::new(pool.clone(), shared.clone(), options.label, home, spare).run(),
         );
@@ -156,7 +158,7 @@ impl Runner {
                 state.records.insert(*id, record);
                 state.lifecycle.defer(*id, is_deferred);
             }
-            Err(refusal) => record.settle(refusal, |_| Vec::new(), settings),
+            Err(refusal) => record.settle(refusal, Vec::new(), settings),
         }
         drop(state);
         if !is_deferred {
@@ -188,7 +190,7 @@ impl Runner {
 
     /// Its scripts' working directory. Hold the value to keep a temporary one past `dispose`.
     pub fn workspace(&self) -> Workspace {
-        self.workspace.get()
+        self.workspace.held()
     }
 }
 

@@ -167,10 +167,6 @@ impl Capture {
         self.omitted += excess as u64;
     }
 
-    pub fn is_mid_line(&self) -> bool {
-        self.tail.back().or(self.head.last()).is_some_and(|last| *last != b'\n')
-    }
-
     pub fn text(&self) -> String {
         let tail = Vec::from_iter(self.tail.iter().copied());
         if self.omitted == 0 {

@@ -7,17 +7,13 @@ use std::time::Instant;
 use tokio::sync::oneshot;
 use tokio_util::sync::PollSender;
 
+use super::images::Images;
 use super::output::{Capture, Output, Stream};
 use super::{ExecOptions, Hooks, Journal};
-use crate::channel::{Broken, Frame};
+use crate::ReadyFuture;
 use crate::lifecycle::Verdict;
 use crate::result::{CallRecord, ExecResult, milliseconds_since};
 use crate::settings::Settings;
-use crate::{Media, ReadyFuture};
-
-/// As many as `guest/pictures.py` lets a script show.
-const IMAGES: usize = 20;
-const IMAGE_TYPES: [&str; 4] = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 pub struct Record {
     pub source: String,
@@ -28,7 +24,8 @@ pub struct Record {
     pub value: Option<String>,
     pub calls: Vec<CallRecord>,
     pub call_count: u64,
-    images: Vec<Media>,
+    pub exception: Option<String>,
+    pub images: Images,
     journal: Option<Journal>,
     began: Instant,
     stdout: Capture,
@@ -56,7 +53,8 @@ impl Record {
             },
             ready: None,
             is_only_script: false,
-            images: Vec::new(),
+            exception: None,
+            images: Images::default(),
             journal: options.journal,
             value: None,
             calls: Vec::new(),
@@ -80,16 +78,6 @@ impl Record {
         self.stream(stream, bytes);
     }
 
-    pub fn show(&mut self, frame: &Frame) -> Result<(), Broken> {
-        let image = IMAGE_TYPES.into_iter().find_map(|mime_type| {
-            let data = frame.payload.strip_prefix(mime_type.as_bytes())?.strip_prefix(b"\0")?;
-            Some(Media { mime_type: mime_type.into(), data: data.into() })
-        });
-        let image = image.filter(|_| self.images.len() < IMAGES);
-        self.images.push(image.ok_or_else(|| frame.unexpected())?);
-        Ok(())
-    }
-
     fn stream(&mut self, stream: Stream, bytes: &[u8]) {
         if self.listener.is_some() && !bytes.is_empty() {
             self.backlog.push_back(Output { stream, bytes: bytes.to_vec() });
@@ -101,18 +89,12 @@ impl Record {
         poll_hand_over(&mut self.listener, &mut self.backlog, cx)
     }
 
-    /// Delivers the result. `remarks` are made from the script's standard error, and follow the
-    /// verdict's own notes.
-    pub fn settle(
-        mut self,
-        verdict: &Verdict,
-        remarks: impl FnOnce(&str) -> Vec<String>,
-        settings: &Settings,
-    ) {
+    /// Delivers the result. The `remarks` follow the verdict's own notes.
+    pub fn settle(mut self, verdict: &Verdict, remarks: Vec<String>, settings: &Settings) {
         let mut stderr = self.stderr.text();
         let printed = stderr.len();
         let mut notes = verdict.notes(&settings.python, self.is_only_script);
-        notes.extend(remarks(&stderr));
+        notes.extend(remarks.into_iter().chain(self.images.refusals.drain(..)));
         self.journal.iter().for_each(|journal| journal.finish(&notes));
         for note in notes {
             let is_mid_line = !stderr.is_empty() && !stderr.ends_with('\n');
@@ -138,7 +120,8 @@ impl Record {
             value: self.value,
             calls: self.calls,
             call_count: self.call_count,
-            images: self.images,
+            images: self.images.shown,
+            exception: self.exception,
             duration_ms: milliseconds_since(self.began),
         };
         self.result.send(result).ok();
@@ -161,6 +144,6 @@ fn poll_hand_over(
 
 pub fn disposed(settings: &Settings) -> ExecResult {
     let (record, mut result) = Record::new(String::new(), ExecOptions::default(), settings);
-    record.settle(&Verdict::disposed(), |_| Vec::new(), settings);
+    record.settle(&Verdict::disposed(), Vec::new(), settings);
     result.try_recv().expect("settling sends the result")
 }

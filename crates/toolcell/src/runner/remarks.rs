@@ -1,13 +1,20 @@
-//! Notes on what a script left behind or ran into, whatever its ending.
+//! Notes on what a script left behind or ran into. They follow from what happened to it, and never
+//! from what it printed, which may quote any error of anything.
 
 use std::path::Path;
 
-use crate::process::Done;
+use crate::process::{Done, Trouble};
 use crate::sandbox;
 use crate::settings::{Settings, size};
 
-pub fn remarks(done: &Done, stderr: &str, workspace: &Path, settings: &Settings) -> Vec<String> {
+pub fn remarks(done: &Done, workspace: &Path, settings: &Settings) -> Vec<String> {
     let mut remarks = Vec::new();
+    if done.timed_out && done.code == 0 {
+        remarks.push(
+            "It or a library caught the interrupt and went on, so its results may be incomplete."
+                .into(),
+        );
+    }
     if let tasks @ 1.. = done.cancelled_tasks {
         remarks.push(format!(
             "{tasks} task(s) were still running when the script ended, and were cancelled. \
@@ -16,16 +23,22 @@ pub fn remarks(done: &Done, stderr: &str, workspace: &Path, settings: &Settings)
     }
     if let threads @ 1.. = done.working_threads {
         remarks.push(format!(
-            "{threads} thread(s) were still running when the script ended. They go on only while \
-             the session lasts. Join them to let them finish."
+            "{threads} thread(s) were still running when the script ended. They go on while the \
+             session lasts, but can no longer call tools. Join them to let them finish."
         ));
     }
-    if stderr.contains("File too large") || stderr.contains("File size limit exceeded") {
+    let met = |trouble| done.troubles.contains(&trouble);
+    if met(Trouble::FileLimit) {
         let limit = size(settings.file_limit);
         remarks.push(format!("A file reached the {limit} size limit (--file-limit)."));
     }
-    if let Some(sandbox) = &settings.sandbox {
-        remarks.extend(sandbox::explain_denial(stderr, workspace, sandbox));
+    if met(Trouble::DiskFull) {
+        remarks.push("The workspace's disk is full, so files may be incomplete.".into());
+    }
+    if let Some(sandbox) = &settings.sandbox
+        && (met(Trouble::Denied) || (met(Trouble::NameLookup) && !sandbox.allow_net))
+    {
+        remarks.push(sandbox::explain_denial(workspace, sandbox));
     }
     remarks
 }

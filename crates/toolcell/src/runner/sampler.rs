@@ -5,10 +5,12 @@ use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinHandle;
 
 use crate::lifecycle::{Death, Event, InterpreterId};
-use crate::process::{Budget, Interpreter, Meter};
+use crate::pool::Pool;
+use crate::process::{Done, Interpreter, Meter};
 
 const WHILE_RUNNING: Duration = Duration::from_millis(25);
 /// Threads and children can go on growing between scripts.
@@ -26,6 +28,11 @@ fn on_the_beat(due: Instant) -> Instant {
     )
 }
 
+/// By the wall clock, sampling would seem costly, and become rare, just when many scripts are busy.
+fn thread_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
 pub struct Sampler {
     meter: Arc<Meter>,
     due: Instant,
@@ -34,8 +41,17 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(budget: &Arc<Budget>) -> Self {
-        Self { meter: Arc::new(budget.meter()), due: Instant::now() + WHILE_IDLE, sampling: None }
+    pub fn new(pool: &Pool) -> Self {
+        Self::with(Meter::new(pool.settings.clone(), pool.budget.clone()))
+    }
+
+    /// For the copy that takes over.
+    pub fn hand_over(&self) -> Self {
+        Self::with(self.meter.hand_over())
+    }
+
+    fn with(meter: Meter) -> Self {
+        Self { meter: Arc::new(meter), due: Instant::now() + WHILE_IDLE, sampling: None }
     }
 
     /// When [`Self::poll`] must next be called, if it does not wake the task itself.
@@ -44,15 +60,22 @@ impl Sampler {
     }
 
     pub fn script_began(&mut self, now: Instant) {
+        self.meter.script_began();
         self.due = self.due.min(now + WHILE_RUNNING);
     }
 
     /// Found by a later sample, an excess would cost all variables and not just this script's.
-    pub fn script_ended(&self, began: Instant, interpreter: &Interpreter) -> Result<(), Death> {
-        if began.elapsed() < GLANCE_AFTER {
-            return Ok(());
+    pub fn script_ended(
+        &self,
+        began: Instant,
+        interpreter: &Interpreter,
+        done: &Done,
+    ) -> Result<(), Death> {
+        if began.elapsed() >= GLANCE_AFTER {
+            let (pid, copy) = interpreter.pids();
+            self.meter.glance(pid, copy, done.has_children).map_err(Death::OverLimit)?;
         }
-        self.meter.glance(interpreter.pids().0).map_err(Death::OverLimit)
+        self.meter.script_ended().map_err(Death::OverLimit)
     }
 
     /// Ready after each sample.
@@ -63,6 +86,10 @@ impl Sampler {
         interpreter: &Interpreter,
         is_running: bool,
     ) -> Poll<Option<Event>> {
+        let died = move |limit| Event::Died(id, Death::OverLimit(limit));
+        if let Err(limit) = self.meter.check_total(cx.waker()) {
+            return Poll::Ready(Some(died(limit)));
+        }
         let began = Instant::now();
         if self.deadline().is_some_and(|due| due <= began) {
             let (meter, (pid, copy)) = (self.meter.clone(), interpreter.pids());
@@ -71,8 +98,8 @@ impl Sampler {
                 return Poll::Ready(None);
             }
             self.sampling = Some(tokio::task::spawn_blocking(move || {
-                let passed = meter.sample(pid, copy).err();
-                (passed.map(|limit| Event::Died(id, Death::OverLimit(limit))), began.elapsed())
+                let began = thread_time();
+                (meter.sample(pid, copy).err().map(died), thread_time() - began)
             }));
         }
         let Some(sampling) = &mut self.sampling else { return Poll::Pending };

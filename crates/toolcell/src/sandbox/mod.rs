@@ -22,6 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use environment::{check_environment, launch_environment, script_environment};
 
 use crate::process::Python;
+use crate::process::descriptors::{describe, is_shortage, shortage};
 use crate::process::procfs::Pid;
 use crate::settings::{Sandbox, Settings};
 use crate::workspace::{Home, open_exactly};
@@ -79,16 +80,21 @@ impl Confinement {
         settings: &Settings,
         python: &Python,
     ) -> Result<Self, String> {
-        empty_ruleset().map_err(|_| {
-            unenforceable("this kernel does not offer Landlock ABI 2 (Linux 5.19, with landlock among its security modules)")
+        empty_ruleset().map_err(|error| match is_shortage(&error) {
+            true => shortage(),
+            false => unenforceable("this kernel does not offer Landlock ABI 2 (Linux 5.19, with landlock among its security modules)"),
         })?;
-        let mut grants = Vec::new();
+        let (mut grants, mut lacks_descriptors) = (Vec::new(), false);
         let mut grant_existing = |path: &Path, writable, reason| {
             let path = path
                 .canonicalize()
                 .ok()
                 .filter(|path| !grants.iter().any(|old: &Grant| path.starts_with(&old.path)));
-            grants.extend(path.and_then(|path| Grant::new(path, writable, reason).ok()));
+            match path.map(|path| Grant::new(path, writable, reason)) {
+                Some(Ok(grant)) => grants.push(grant),
+                Some(Err(error)) => lacks_descriptors |= is_shortage(&error),
+                None => {}
+            }
         };
         let network = if sandbox.allow_net { policy::READ_WITH_NETWORK } else { &[] };
         for (paths, writable) in [(policy::READ, false), (network, false), (policy::WRITE, true)] {
@@ -108,6 +114,9 @@ impl Confinement {
             .chain([python.executable.clone(), site_customize.into()])
         {
             grant_existing(&path, false, "the Python installation");
+        }
+        if lacks_descriptors {
+            return Err(shortage());
         }
         for (paths, writable, option) in [
             (&sandbox.allow_read, false, "--allow-read"),
@@ -178,11 +187,13 @@ impl Confinement {
         for folder in home.folders() {
             self.check_writable(folder)?;
             let grant = Grant::new(folder.into(), true, "its own");
-            own.push(grant.map_err(|error| format!("cannot open {}: {error}", folder.display()))?);
+            let failed = |error| format!("cannot open {}: {}", folder.display(), describe(error));
+            own.push(grant.map_err(failed)?);
         }
         let rules = self.grants.iter().chain(&own).map(Grant::rule);
-        let ruleset =
-            empty_ruleset().and_then(|ruleset| ruleset.add_rules(rules)).map_err(unenforceable)?;
+        let ruleset = empty_ruleset()
+            .and_then(|ruleset| ruleset.add_rules(rules))
+            .map_err(|error| if is_shortage(&error) { shortage() } else { unenforceable(error) })?;
         Option::from(ruleset).ok_or_else(|| unenforceable("Landlock made no ruleset"))
     }
 
@@ -218,20 +229,22 @@ pub fn unenforceable(cause: impl Display) -> String {
     )
 }
 
-/// Explains a denial, if a script's standard error tells of one.
-pub fn explain_denial(stderr: &str, workspace: &Path, sandbox: &Sandbox) -> Option<String> {
-    const SIGNS: [&str; 3] =
-        ["Permission denied", "Operation not permitted", "failure in name resolution"];
-    SIGNS[..if sandbox.allow_net { 2 } else { 3 }].iter().any(|sign| stderr.contains(sign)).then(|| {
-        let also: String = sandbox.allow_write.iter().map(|path| format!(", in {}", path.display())).collect();
-        let is_foreign = rustix::process::geteuid().is_root() && workspace.metadata().is_ok_and(|folder| folder.uid() != 0);
-        format!(
-            "An error above may come from the sandbox. Scripts can write in the workspace ({}){also} and in \
-             $TMPDIR, read little else, and cannot reach other processes{}. The user can grant more with \
-             --allow-read PATH, --allow-write PATH or --allow-net.{}",
-            workspace.display(),
-            if sandbox.allow_net { "" } else { " or the network" },
-            if is_foreign { " Root has no powers in the sandbox: run as the workspace's owner." } else { "" },
-        )
-    })
+/// For a script that was refused an access.
+pub fn explain_denial(workspace: &Path, sandbox: &Sandbox) -> String {
+    let also = sandbox.allow_write.iter().map(|path| format!(", in {}", path.display()));
+    let is_foreign = rustix::process::geteuid().is_root()
+        && workspace.metadata().is_ok_and(|folder| folder.uid() != 0);
+    format!(
+        "An error above may come from the sandbox. Scripts can write in the workspace ({}){} and in \
+         $TMPDIR, read little else, and cannot reach other processes{}. The user can grant more with \
+         --allow-read PATH, --allow-write PATH or --allow-net.{}",
+        workspace.display(),
+        String::from_iter(also),
+        if sandbox.allow_net { "" } else { " or the network" },
+        if is_foreign {
+            " Root has no powers in the sandbox: run as the workspace's owner."
+        } else {
+            ""
+        },
+    )
 }

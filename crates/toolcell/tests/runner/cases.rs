@@ -13,6 +13,7 @@ async fn run_cases(settings: Settings) {
         }
         let (result, name, expect) = (last.unwrap(), &case["name"], &case["expect"]);
         assert_eq!(expect["return_code"], result.return_code, "{name}: {}", result.stderr);
+        assert!(expect.get("stdout").is_none_or(|whole| *whole == result.stdout), "{name}");
         for (key, text) in
             [("stdout_contains", &result.stdout), ("stderr_contains", &result.stderr)]
         {

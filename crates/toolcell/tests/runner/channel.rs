@@ -7,8 +7,9 @@ use toolcell::{Functions, Outcome::*, Reply, RunnerOptions, Runtime, State::*, T
 
 use crate::support::*;
 
-const FRAME: &str = "import os, struct, time
+const FRAME: &str = "import os, struct, sys, time
 def frame(kind, number, payload=b'', length=None):
+    kind = getattr(sys.modules['_toolcell.wire'], kind) if isinstance(kind, str) else kind
     return struct.pack('<3sBII', b'\\xf7tc', kind, number, len(payload) if length is None else length) + payload
 ";
 
@@ -92,12 +93,14 @@ async fn an_interpreter_that_garbles_its_channel_is_killed_at_once() {
     for (bytes, cause) in [
         ("b'x'", "not a frame"),
         ("frame(99, 0)", "not a frame"),
-        ("frame(14, 0, length=2**32 - 1)", "over the limit"),
-        ("frame(14, 0, b'echo\\0[1]')", "not a JSON object"),
-        ("frame(14, 0, b'\\xff')", "not text"),
-        ("frame(13, 0, b'0')", "unexpected Done"),
-        ("frame(6, 0)", "unexpected Fork"),
-        ("b''.join(frame(14, n, b'hang\\0{}') for n in range(100))", "more tool calls at once"),
+        ("frame('CALL', 0, length=2**32 - 1)", "over the limit"),
+        ("frame('CALL', 0, b'echo\\0[1]')", "not a JSON object"),
+        ("frame('CALL', 0, b'\\xff\\0{}')", "not text"),
+        ("frame('DONE', 0, b'0')", "unexpected Done"),
+        ("frame('DONE', int(sys.argv[0][8:-1]), b'0')", "unexpected Done"),
+        ("frame('IMAGE', 0) * 21", "unexpected Image"),
+        ("frame('FORK', 0)", "unexpected Fork"),
+        ("b''.join(frame('CALL', n, b'hang\\0{}') for n in range(100))", "more tool calls at once"),
     ] {
         let result = session.run(&format!("os.write(200, {bytes})\ntime.sleep(600)")).await;
         assert_ending(&result, Crashed, 137, true, RolledBack);
@@ -108,7 +111,7 @@ async fn an_interpreter_that_garbles_its_channel_is_killed_at_once() {
 #[tokio::test]
 async fn answers_that_a_script_never_reads_do_not_pile_up_in_the_host() {
     let session = Session::new();
-    let flood = "for n in range(10_000):\n    os.write(200, frame(14, n, b'echo\\0{\"a\":\"%b\"}' % (b'x' * 50_000)))";
+    let flood = "for n in range(10_000):\n    os.write(200, frame('CALL', n, b'echo\\0{\"a\":\"%b\"}' % (b'x' * 50_000)))";
     let result = session.run(&format!("{FRAME}{flood}")).await;
     assert_contains(&result.stderr, "more tool calls at once");
     assert!(result.call_count < 200, "{}", result.call_count);
@@ -117,12 +120,10 @@ async fn answers_that_a_script_never_reads_do_not_pile_up_in_the_host() {
 #[tokio::test]
 async fn a_flood_of_frames_does_not_keep_an_abort_from_settling() {
     let session = Session::new();
-    let (exec, _) = session
-        .begin(&format!(
-            "{FRAME}await mark()\nfor _ in range(10**5): os.write(200, frame(15, 0) * 10_000)"
-        ))
-        .await;
-    tokio::task::yield_now().await;
+    // The mark comes in the midst of the flood, so the host has taken such frames as valid.
+    let flood = "for n in range(10**5):
+    os.write(200, frame('CANCEL', 0) * 10_000 + frame('CALL', 1, b'mark\\0{}') * (n == 3))";
+    let (exec, _) = session.begin(&format!("{FRAME}{flood}")).await;
     session.runner.abort("test");
     assert_eq!(bounded(exec).await.outcome, Aborted);
 }
@@ -131,7 +132,7 @@ async fn a_flood_of_frames_does_not_keep_an_abort_from_settling() {
 async fn the_host_checks_the_name_of_a_forged_call() {
     let tools = Functions::new().with(Tool::new("code_execution"), |_| async { panic!("reached") });
     let session = Session::on(&Runtime::new(settings()), tools);
-    let forge = "os.write(200, frame(14, 900, b'code_execution\\0{}') + frame(14, 901, b'other\\0{}'))\nawait echo()";
+    let forge = "os.write(200, frame('CALL', 900, b'code_execution\\0{}') + frame('CALL', 901, b'other\\0{}'))\nawait echo()";
     let result = session
         .run(&format!("{FRAME}{forge}\nassert 'code_execution' not in [*tools, *globals()]"))
         .await;

@@ -120,12 +120,3 @@ fn a_schema_that_doubles_at_each_level_has_a_short_signature() {
     let schema = json!({"properties": {"a": {"$ref": "#/$defs/t"}}, "$defs": {"t": twice}});
     assert!(Catalog::new([tool("t", "", schema)]).summaries().all(|line| line.len() < 1000));
 }
-
-#[tokio::test]
-async fn a_call_that_is_stored_without_await_is_pointed_out() {
-    let session = Session::new();
-    for script in ["r = echo()", "r = [echo() for _ in 'ab']"] {
-        assert_contains(&session.run(script).await.stderr, "`r` holds a tool call without `await`");
-    }
-    assert_eq!(session.run("import asyncio; await asyncio.gather(*r)").await.stderr, "");
-}

@@ -114,10 +114,14 @@ async fn a_handler_may_abort_its_own_runner() {
     });
     let session = Session::on(&Runtime::new(settings()), tools);
     slot.set(session.runner.clone()).ok();
-    let result = session.run("import asyncio\nawait asyncio.gather(quit_now(), mark())").await;
+    // In one write, so that the host has both calls before it dispatches the first.
+    let code = "import sys, time; wire = sys.modules['_toolcell.wire']
+wire.write(wire.frame(wire.CALL, 1, b'quit_now\\0{}') + wire.frame(wire.CALL, 2, b'mark\\0{}'))
+time.sleep(600)";
+    let result = session.run(code).await;
     assert_ending(&result, Aborted, 1, true, RolledBack);
     assert!(!session.has_mark());
-    assert!(result.calls[1..].iter().all(|call| call.status == CallStatus::Unsent));
+    assert_eq!(result.calls[1].status, CallStatus::Unsent);
     session.runtime.close().await;
 }
 
@@ -205,7 +209,7 @@ async fn an_interrupt_that_comes_as_its_script_ends_spares_the_next() {
 #[tokio::test]
 async fn the_time_limit_interrupts_once_and_cleanup_runs() {
     let session = Session::new();
-    session.ok("import asyncio, os, queue, subprocess, time, traceback\nawait echo()\nasync def spin():\n    while True: pass").await;
+    session.ok("import asyncio, os, queue, subprocess, time, traceback, uvloop\nawait echo()\nasync def spin():\n    while True: pass").await;
     let ways = [
         "await asyncio.sleep(60)",
         "await hang()",
@@ -218,6 +222,13 @@ async fn the_time_limit_interrupts_once_and_cleanup_runs() {
         "os.system('exec sleep 60')",
         "while True: pass",
         "while True:\n        pass",
+        "while True:pass",
+        "while(1):pass",
+        "while 'busy':\tcontinue",
+        "while n:\n        continue",
+        "while True:\n        if n: continue",
+        "for _ in iter(int, 1): pass",
+        "uvloop.run(hang())",
         "while True:\n        await echo()",
         "while True:\n        await asyncio.sleep(0)",
         "await asyncio.gather(spin(), asyncio.sleep(60))",
@@ -249,15 +260,50 @@ async fn an_interrupt_inside_print_leaves_the_stream_usable() {
 }
 
 #[tokio::test]
-async fn a_script_that_catches_its_interrupt_is_finished() {
+async fn a_script_that_catches_its_interrupt_or_raises_something_else_has_timed_out() {
     let session = Session::new();
-    session.ok("import asyncio, time\nawait echo()").await;
+    session.ok("import asyncio, sys, time\nawait echo()").await;
     for way in ["time.sleep(60)", "await asyncio.sleep(60)"] {
-        let code = format!("try:\n    {way}\nexcept BaseException:\n    print(await echo())");
-        let result = bounded(session.limited(&code, 300)).await;
-        assert_ending(&result, Finished, 0, false, Kept);
-        assert_eq!((&*result.stdout, &*result.stderr), ("{}\n", ""));
+        for (then, is_hidden) in [("pass", true), ("sys.exit(0)", true), ("1 / 0", false)] {
+            let code =
+                format!("try: {way}\nexcept BaseException: pass\nprint(await echo()); {then}");
+            let result = bounded(session.limited(&code, 100)).await;
+            assert_ending(&result, TimedOut, 1, false, Kept);
+            assert_eq!(result.stdout, "{}\n");
+            assert_contains(&result.stderr, "script stopped: it reached its 0.1s time limit\n");
+            assert_eq!(result.stderr.contains("caught the interrupt"), is_hidden);
+        }
     }
+}
+
+#[tokio::test]
+async fn a_library_that_catches_the_interrupt_does_not_hide_the_time_limit() {
+    let session = Session::new();
+    // With a second thread, duckdb sometimes goes on after an interrupt, and must then be killed.
+    session.ok("import duckdb, numpy; duckdb.sql('set threads = 1')").await;
+    session.ok("from sklearn.neural_network import MLPRegressor").await;
+    for code in [
+        "MLPRegressor(max_iter=10**9, n_iter_no_change=10**9).fit(numpy.eye(50), range(50))",
+        "duckdb.sql('select count(*) from range(100000000000) where random() > .5').fetchall()",
+    ] {
+        let result = bounded(session.limited(code, 500)).await;
+        assert_ending(&result, TimedOut, 1, false, Kept);
+        assert_contains(&result.stderr, "\nscript stopped: it reached its 0.5s time limit\n");
+    }
+}
+
+#[tokio::test]
+async fn an_interpreter_that_exits_in_its_grace_has_both_notes() {
+    let session = Session::new();
+    session.ok("import os, time").await;
+    let code = "try: time.sleep(60)\nfinally: os.write(2, b'no newline'); os._exit(3)";
+    let result = bounded(session.limited(code, 300)).await;
+    assert_ending(&result, TimedOut, 3, true, RolledBack);
+    assert_contains(
+        &result.stderr,
+        "no newline\npython runtime exited unexpectedly (code=3, signal=none)\n\
+         script stopped: it reached its 0.3s time limit\n",
+    );
 }
 
 #[tokio::test]

@@ -1,3 +1,4 @@
+use futures_util::future::join_all;
 use toolcell::{Outcome::*, Settings, State::*};
 
 use crate::support::*;
@@ -40,14 +41,39 @@ with multiprocessing.Pool(4) as pool: pool.map(time.sleep, [0.3] * 4)";
 }
 
 #[tokio::test]
-async fn when_the_runtime_runs_short_the_largest_runner_dies() {
-    let small = Session::with(Settings { total_memory_limit: Some(200 * MIB), ..settings() });
-    let (_exec, _) = small.begin("held = b'x' * (60 << 20)\nawait hang()").await;
-    let result =
-        small.sibling().run("held = b'x' * (170 << 20)\nimport time; time.sleep(60)").await;
-    assert_eq!(result.outcome, Crashed);
-    assert_contains(&result.stderr, "all runners together passed their 200.0 MiB memory limit");
-    assert!(small.runner.busy());
+async fn when_the_runtime_runs_short_the_script_that_grows_pays_and_not_a_larger_idle_session() {
+    let idle = Session::with(Settings { total_memory_limit: Some(200 * MIB), ..settings() });
+    idle.ok("held = b'x' * (140 << 20)").await;
+    let growing = idle.sibling();
+    growing.ok("import time; x = 1").await;
+    for rest in ["time.sleep(60)", ""] {
+        let result = growing.run(&format!("held = b'x' * (70 << 20)\n{rest}")).await;
+        assert_ending(&result, Crashed, 137, true, RolledBack);
+        assert_contains(&result.stderr, "all runners together passed their 200.0 MiB memory limit");
+    }
+    assert_eq!(growing.number("len(b'x' * (20 << 20)) and x").await, 1);
+    assert_ending(&idle.run("len(held)").await, Finished, 0, false, Kept);
+}
+
+#[tokio::test]
+async fn many_scripts_that_grow_at_once_are_all_held_to_the_total() {
+    let idle = Session::with(Settings { total_memory_limit: Some(300 * MIB), ..settings() });
+    idle.ok("held = b'x' * (100 << 20)").await;
+    let sessions = Vec::from_iter((0..10).map(|_| idle.sibling()));
+    let grow = "import time; held = []\nfor _ in range(250): held.append(b'x' * (1 << 20))\ntime.sleep(600)";
+    for result in join_all(sessions.iter().map(|session| session.run(grow))).await {
+        assert_contains(&result.stderr, "(--total-memory-limit)");
+    }
+    assert_ending(&idle.run("len(held)").await, Finished, 0, false, Kept);
+}
+
+#[tokio::test]
+async fn pages_that_a_script_takes_from_its_copy_count_toward_the_total() {
+    let session = Session::with(Settings { total_memory_limit: Some(200 * MIB), ..settings() });
+    session.ok("import time; held = bytearray(b'x') * (120 << 20)").await;
+    let result = session.run("held[::4096] = bytes(120 << 8); time.sleep(60)").await;
+    assert_ending(&result, Crashed, 137, true, RolledBack);
+    assert_eq!(session.number("held[0]").await, u32::from(b'x'));
 }
 
 #[tokio::test]

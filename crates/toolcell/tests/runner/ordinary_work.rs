@@ -5,8 +5,9 @@ use crate::support::*;
 async fn do_ordinary_work(settings: Settings) {
     let session = Session::with(settings);
     // All of it must work in a restored interpreter too, which is another process.
-    session.ok("pass").await;
+    session.ok("x = 1").await;
     session.abort_after("").await;
+    session.ok("del x").await;
     let result = session.run(include_str!("../fixtures/ordinary_work.py")).await;
     let noise =
         result.stderr.lines().filter(|line| !line.contains("building the font cache")).count();

@@ -116,8 +116,12 @@ async fn dropping_the_runtime_and_its_runners_ends_all_and_removes_their_folders
 
 #[tokio::test]
 async fn a_death_while_the_template_warms_itself_is_reported() {
-    let session = Session::with(Settings { spares: 2, ..settings() });
-    assert_ending(&session.run("import os; os._exit(3)").await, Crashed, 3, true, RolledBack);
+    // The warm-up begins some 3 ms into the first script, and takes some 50 ms.
+    for milliseconds in [0, 10, 20, 40] {
+        let session = Session::with(Settings { spares: 2, ..settings() });
+        let code = format!("import os, time; time.sleep({milliseconds} / 1000); os._exit(3)");
+        assert_ending(&session.run(&code).await, Crashed, 3, true, RolledBack);
+    }
 }
 
 #[tokio::test]

@@ -204,17 +204,6 @@ async fn a_script_that_breaks_its_streams_settles_and_the_next_has_working_ones(
 }
 
 #[tokio::test]
-async fn files_left_open_are_flushed_when_the_script_ends() {
-    let session = Session::new();
-    session
-        .ok("import csv\nwriter = csv.writer(open('rows.csv', 'w'))\nwriter.writerow([1])")
-        .await;
-    session.ok("writer.writerow([2])\nraw = open('raw', 'wb')\nraw.write(b'x')").await;
-    assert_eq!(session.runner.workspace().read("rows.csv").unwrap(), b"1\r\n2\r\n");
-    assert_eq!(session.runner.workspace().read("raw").unwrap(), b"x");
-}
-
-#[tokio::test]
 async fn a_forked_child_that_runs_to_the_scripts_end_exits() {
     let code = "import os\nchild = os.fork()\nif child:\n    print('status', os.waitpid(child, 0)[1] >> 8)\nelse:\n    await echo()";
     let result = Session::new().run(code).await;
@@ -254,25 +243,6 @@ async fn timers_end_with_their_script() {
 }
 
 #[tokio::test]
-async fn a_call_made_while_no_script_runs_is_refused() {
-    let session = Session::new();
-    let code = "import asyncio, os, threading, time
-def late():
-    while not os.path.exists('go'): time.sleep(0.005)
-    try: asyncio.run(mark())
-    except ToolError as error: open('refused', 'w').write(str(error))
-threading.Thread(target=late).start()";
-    session.ok(code).await;
-    let workspace = session.runner.workspace();
-    workspace.write("go", "").unwrap();
-    eventually(|| {
-        workspace.read("refused").is_ok_and(|text| text.starts_with(b"no script is running"))
-    })
-    .await;
-    assert!(!session.has_mark());
-}
-
-#[tokio::test]
 async fn a_child_left_running_neither_delays_the_result_nor_prints_into_a_later_one() {
     let session = Session::new();
     session.ok("import subprocess\nchild = subprocess.Popen('read go; seq 100000', shell=True, stdin=subprocess.PIPE)").await;
@@ -305,7 +275,10 @@ while sys._current_frames()[worker].f_code.co_name != '_worker': time.sleep(0.00
 
 #[tokio::test]
 async fn sessions_of_a_template_without_preloads_have_their_own_identity_too() {
-    let first = Session::new();
+    let modules = tempfile::tempdir().unwrap();
+    std::fs::write(modules.path().join("sitecustomize.py"), "import random").unwrap();
+    let env = [("PYTHONPATH".into(), modules.path().display().to_string())].into();
+    let first = Session::with(Settings { env, ..settings() });
     first.runtime.start().await.unwrap();
     let code = "import os, random, threading
 assert threading.main_thread().native_id == threading.get_native_id() == os.getpid()

@@ -280,8 +280,11 @@ async fn rollback_applies_again_once_the_obstacle_is_gone() {
 #[tokio::test]
 async fn with_rollback_off_there_is_no_copy() {
     let session = Session::with(Settings { rollback: false, ..settings() });
-    assert_eq!(children(session.number("os.getppid()").await).len(), 1);
-    let result = session.abort_after("").await;
+    session.ok("pass").await; // The next script would wait for its copy.
+    let (exec, mark) = session.begin("import os; await hang(template=os.getppid())").await;
+    assert_eq!(children(mark["template"].as_u64().unwrap() as u32).len(), 1);
+    session.runner.abort("test");
+    let result = bounded(exec).await;
     assert_eq!(result.state, Lost);
     assert_contains(&result.stderr, "rollback is off");
 }
@@ -434,7 +437,7 @@ async fn a_script_that_changed_the_table_of_tools_can_still_be_rolled_back_to() 
     let session = Session::new();
     session.ok("tools['mine'] = 5").await;
     session.abort_after("").await;
-    session.ok("await echo()").await;
+    session.ok("await echo(); tools['mine']").await;
 }
 
 #[tokio::test]

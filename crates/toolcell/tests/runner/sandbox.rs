@@ -10,7 +10,6 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use toolcell::{Functions, Outcome, RunnerOptions, Runtime, Sandbox, Settings, Workspace};
 
 use crate::support::*;
@@ -155,7 +154,12 @@ async fn what_landlock_leaves_open_is_closed() {
 #[tokio::test]
 async fn a_script_has_no_capability_and_cannot_gain_one() {
     let session = Session::new();
+    let new_user = libc::CLONE_NEWUSER | libc::SIGCHLD;
+    let clone =
+        format!("c(libc.syscall({}, {new_user}, 0, 0, 0, 0)) or os._exit(0)", libc::SYS_clone);
+    expect(&unconfined(), "", &[&clone, "c(libc.unshare(0x10000000))"], true).await;
     let attempts = [
+        &clone,
         "c(libc.unshare(0x10000000))",
         "c(libc.syscall(425, 1, bytes(120)))",
         "os.mknod('device', 0o20600, os.makedev(1, 3))",
@@ -385,32 +389,47 @@ fn where_the_kernel_cannot_enforce_the_sandbox_nothing_runs() {
     for missing in
         [libc::SYS_landlock_create_ruleset, libc::SYS_landlock_restrict_self, libc::SYS_seccomp]
     {
-        // A filter on this thread, and so on what it starts, stands in for an older kernel.
-        let older_kernel = move || {
-            let (errno, architecture) = (
-                SeccompAction::Errno(libc::ENOSYS as u32),
-                std::env::consts::ARCH.try_into().unwrap(),
-            );
-            let filter = SeccompFilter::new(
-                [(missing, vec![])].into(),
-                SeccompAction::Allow,
-                errno,
-                architecture,
-            )
-            .unwrap();
-            seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
-            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(
-                async {
-                    let result = Session::new().run("print('ran')").await;
-                    assert_eq!((result.outcome, &*result.stdout), (Outcome::NotRun, ""));
-                    assert_contains(&result.stderr, "the sandbox cannot be enforced");
-                    assert_contains(&result.stderr, "--no-sandbox");
-                    assert_eq!(unconfined().ok("print('ran')").await, "ran\n");
-                },
-            );
-        };
-        std::thread::spawn(older_kernel).join().unwrap();
+        with_refused_call((missing, libc::ENOSYS), None, async || {
+            let result = Session::new().run("print('ran')").await;
+            assert_eq!((result.outcome, &*result.stdout), (Outcome::NotRun, ""));
+            assert_contains(&result.stderr, "the sandbox cannot be enforced");
+            assert_contains(&result.stderr, "--no-sandbox");
+            assert_eq!(unconfined().ok("print('ran')").await, "ran\n");
+        });
     }
+}
+
+#[test]
+fn the_sandbox_holds_on_a_kernel_whose_listeners_cannot_wait_killably() {
+    let flags =
+        libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    with_refused_call((libc::SYS_seccomp, libc::EINVAL), Some((1, flags)), async || {
+        let ((_folder, setup), session) = (decoy_folder(), Session::new());
+        expect(&session, &setup, &["open('own', 'w'); os.chmod('own', 0o600)"], true).await;
+        expect(&session, &setup, &["open(secret)", "os.chmod(secret, 0o600)"], false).await;
+    });
+}
+
+#[tokio::test]
+async fn a_hint_follows_from_the_exception_and_never_from_words() {
+    let session = Session::new();
+    session.ok("import os, subprocess, sys").await;
+    for code in [
+        "raise ValueError('upload API: File too large, Permission denied')",
+        "raise PermissionError('Operation not permitted for this customer')",
+        "print('[Errno 13] Permission denied, failure in name resolution', file=sys.stderr)",
+        "subprocess.run('echo File size limit exceeded >&2; exit 1', shell=True, check=True)",
+        "open('own', 'w').close(); os.chmod('own', 0); open('own')",
+    ] {
+        let stderr = session.run(code).await.stderr;
+        assert!(
+            !stderr.is_empty() && !stderr.contains("(--") && !stderr.contains("sandbox"),
+            "{stderr}"
+        );
+    }
+    let quiet =
+        "try: open('/outside', 'w')\nexcept OSError as error: raise KeyError('no') from error";
+    assert_contains(&session.raises(quiet).await, "may come from the sandbox");
 }
 
 /// The rest of this file has run as whoever started the tests. Root also runs it as `nobody`.

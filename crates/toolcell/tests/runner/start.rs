@@ -176,3 +176,37 @@ async fn a_preload_that_cannot_be_forked_is_refused_by_name() {
         assert_fails_to_start(&session, cause).await;
     }
 }
+
+#[test]
+fn a_system_that_refuses_what_ending_processes_needs_is_named_without_a_traceback() {
+    let subreaper = Some((0, libc::PR_SET_CHILD_SUBREAPER as u64));
+    for (call, argument, cause) in
+        [(libc::SYS_prctl, subreaper, "subreaper"), (libc::SYS_pidfd_open, None, "pidfd_open")]
+    {
+        with_refused_call((call, libc::EPERM), argument, async move || {
+            let session = Session::new();
+            assert_fails_to_start(&session, cause).await;
+            assert_eq!(session.run("1").await.stderr.lines().count(), 1);
+        });
+    }
+}
+
+#[tokio::test]
+async fn a_thread_that_pythons_own_start_leaves_is_refused_without_any_preload() {
+    let modules = tempfile::tempdir().unwrap();
+    let with = |source: &str| {
+        fs::write(modules.path().join("sitecustomize.py"), source).unwrap();
+        let env = [("PYTHONPATH".into(), modules.path().display().to_string())].into();
+        Session::with(Settings { env, ..settings() })
+    };
+    let session =
+        with("import threading, time; threading.Thread(target=time.sleep, args=[60]).start()");
+    assert_fails_to_start(&session, "another thread was running").await;
+    assert_fails_to_start(&session, ".pth file or sitecustomize").await;
+    with("import numpy").ok("pass").await; // Its idle threads end before a fork.
+    // musl has no `gnu_get_libc_version`.
+    let musl = "import ctypes
+find = ctypes.PyDLL.__getattr__
+ctypes.PyDLL.__getattr__ = lambda self, name: find(self, name.replace('gnu_get', 'missing'))";
+    assert_fails_to_start(&with(musl), "not tested with musl").await;
+}

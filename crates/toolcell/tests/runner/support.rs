@@ -3,6 +3,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc};
 use toolcell::{
@@ -12,6 +16,9 @@ use toolcell::{
 
 /// Tells the test that the script has got this far, and never ends.
 pub const SPIN: &str = "await mark()\nwhile True: pass";
+
+/// A Python expression for a whole GIF of one pixel.
+pub const GIF: &str = r"b'GIF89a\1\0\1\0\0\0\0,\0\0\0\0\1\0\1\0\0\2\2D\1\0;'";
 
 pub fn test_env(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/env").join(path)
@@ -194,4 +201,34 @@ impl Session {
         self.runner.abort("test");
         bounded(exec).await
     }
+}
+
+/// Runs a test on a thread whose system call fails with this errno where the conditions hold, as
+/// does that of every process that it starts. It stands in for another kernel.
+pub fn with_refused_call<F: Future<Output = ()>>(
+    (call, errno): (libc::c_long, i32),
+    argument: Option<(u8, u64)>,
+    test: impl FnOnce() -> F + Send + 'static,
+) {
+    let rule = |(place, value)| {
+        let condition =
+            SeccompCondition::new(place, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, value);
+        SeccompRule::new(vec![condition.unwrap()]).unwrap()
+    };
+    let filter = SeccompFilter::new(
+        [(call, Vec::from_iter(argument.map(rule)))].into(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(errno as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    let program = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let filtered = move || {
+        seccompiler::apply_filter(&program).unwrap();
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(test());
+    };
+    std::thread::spawn(filtered).join().unwrap();
 }

@@ -209,11 +209,10 @@ fn function_names_are_valid_distinct_and_independent_of_order() {
 
 #[tokio::test]
 async fn no_tool_shadows_a_builtin_or_a_keyword_and_all_are_reached_by_exact_name() {
-    let names = Session::new().ok("import builtins, keyword\nprint(*dir(builtins), *keyword.kwlist, 'tools', 'ToolError', 'a b--é')").await;
+    let names = Session::new().ok("import builtins, keyword\nprint(*dir(builtins), *keyword.kwlist, 'tools', 'ToolError', 'a b--é', sep='\\n')").await;
     let named = |call: Call| async move { Ok(Reply::text(call.tool)) };
-    let tools = names
-        .split_whitespace()
-        .fold(Functions::new(), |tools, name| tools.with(Tool::new(name), named));
+    let tools =
+        names.lines().fold(Functions::new(), |tools, name| tools.with(Tool::new(name), named));
     let code = "import builtins, keyword
 for name, function in tools.items():
     assert not hasattr(builtins, function.__name__) and not keyword.iskeyword(function.__name__), name

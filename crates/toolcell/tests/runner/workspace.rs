@@ -1,6 +1,8 @@
 use std::fs;
 
-use toolcell::{Functions, RunnerOptions, Runtime, Settings, Workspace};
+use rustix::fs::{FlockOperation, flock};
+use rustix::io::Errno;
+use toolcell::{Functions, Outcome, RunnerOptions, Runtime, Settings, State, Workspace};
 
 use crate::support::*;
 
@@ -67,8 +69,9 @@ async fn a_temporary_workspace_outlasts_its_interpreter_and_goes_with_its_last_u
     let options = RunnerOptions { workspace: Some(runner.workspace()), ..RunnerOptions::default() };
     let second = runtime.runner_with(Functions::new(), options).unwrap();
     runner.dispose();
-    let awkward = "import os\nprint(open('kept').read())\nfor _ in range(3000):\n    os.mkdir('0'); os.chdir('0'); os.chmod('..', 0o100)\nos.chmod('.', 0)";
-    assert_eq!(bounded(second.exec(awkward)).await.stdout, "yes\n");
+    let awkward = "import os\nprint(open('kept').read())\nfor n in range(3000):\n    os.mkdir('0'); os.chdir('0'); n < 1000 and os.chmod('..', 0o100)\nos.mkdir('last', 0)";
+    let result = bounded(second.exec(awkward)).await;
+    assert_eq!((&*result.stdout, &*result.stderr), ("yes\n", ""));
 
     let path = second.workspace().path().to_owned();
     second.dispose();
@@ -98,4 +101,34 @@ async fn with_keep_workspaces_a_spares_workspace_stays_only_if_it_has_files() {
     bounded(runtime.close()).await;
     assert!(!empty.exists());
     fs::remove_file(full.join("kept")).and_then(|()| fs::remove_dir(full)).unwrap();
+}
+
+#[tokio::test]
+async fn a_session_goes_on_after_a_cleaner_has_removed_its_folders() {
+    let first = Session::with(Settings { spares: 1, ..settings() });
+    bounded(first.runtime.start()).await.unwrap();
+    let use_both = "import tempfile; tempfile.mkstemp(); open('out', 'w').write(open('in').read())";
+    for removed in ["os.getcwd()", "os.environ['TMPDIR']", "os.path.dirname(os.getcwd())"] {
+        let (session, unused) = (first.sibling(), first.sibling());
+        let folder = session.ok(&format!("import os; print({removed}, end='')")).await;
+        eventually(|| fs::remove_dir_all(&folder).is_ok()).await; // A spare may be in the making.
+        for (session, state) in
+            [(session, State::Lost), (unused, State::Kept), (first.sibling(), State::Kept)]
+        {
+            session.runner.workspace().write("in", "text").unwrap();
+            let result = session.run(use_both).await;
+            assert_ending(&result, Outcome::Finished, 0, false, state);
+            assert_eq!(result.stderr.contains("removed from outside"), state == State::Lost);
+            assert_eq!(session.runner.workspace().read("out").unwrap(), b"text");
+        }
+    }
+}
+
+#[tokio::test]
+async fn folders_in_use_do_not_look_old_to_a_cleaner_and_their_root_is_locked() {
+    let session = Session::new();
+    session.ok("import os, time; folders = '.', os.environ['TMPDIR']\nfor each in folders: os.utime(each, (0, 0))").await;
+    session.ok("assert all(os.stat(each).st_mtime > time.time() - 3600 for each in folders)").await;
+    let root = fs::File::open(session.runner.workspace().path().parent().unwrap()).unwrap();
+    assert_eq!(flock(root, FlockOperation::NonBlockingLockShared), Err(Errno::WOULDBLOCK));
 }

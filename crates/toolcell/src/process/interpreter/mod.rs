@@ -11,14 +11,14 @@ use std::task::{Context, Poll};
 use rustix::process::Signal;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::descriptors::{Reservation, describe, shortage};
 use super::family::Member;
 use super::procfs::Pid;
 use super::{Template, output_pipes};
 use crate::channel::{Broken, Channel, Frame, Kind};
 use crate::lifecycle::Death;
-use crate::sandbox;
 use crate::settings::Settings;
-use crate::workspace::Home;
+use crate::workspace::{Home, Identity};
 use rollback::Paused;
 
 /// Dropping it kills it, its descendants and its copy.
@@ -39,8 +39,16 @@ pub struct Interpreter {
     /// Whether the channel has failed, which leaves only the exit status to wait for.
     broken: bool,
     template: Arc<Template>,
+    /// The folders that it is confined to.
+    folders: Option<Identity>,
+    /// For its first copy.
+    reserved: Reservation,
     _broker: Option<AbortOnDropHandle<()>>,
 }
+
+/// The most descriptors that an interpreter's start has open at once, and those of a copy.
+const DESCRIPTORS_TO_START: u64 = 10;
+const DESCRIPTORS_OF_COPY: u64 = 2;
 
 pub enum Message {
     Frame(Frame),
@@ -52,12 +60,27 @@ pub enum Message {
 #[derive(Default)]
 pub struct Done {
     pub code: i32,
+    /// Whether the time limit's interrupt reached it.
     pub timed_out: bool,
+    /// The class of the exception that ended it.
+    pub exception: Option<String>,
+    pub troubles: Vec<Trouble>,
     pub cancelled_tasks: u32,
     pub has_children: bool,
     /// Threads that it started and left at work.
     pub working_threads: u32,
     pub value: Option<String>,
+}
+
+/// Something that a script ran into, as the guest can tell by an exception's class and errno, by a
+/// signal or from the kernel.
+#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trouble {
+    Denied,
+    NameLookup,
+    FileLimit,
+    DiskFull,
 }
 
 impl Interpreter {
@@ -68,16 +91,18 @@ impl Interpreter {
         home: &Home,
         spare: bool,
     ) -> Result<Self, String> {
-        let text = |error: io::Error| error.to_string();
+        let mut reserved = Reservation::new(DESCRIPTORS_TO_START + DESCRIPTORS_OF_COPY)?;
+        home.restore().map_err(|error| format!("its folders cannot be made again: {error}"))?;
+        let identity = home.visit();
         let failed = |broken| match broken {
             Broken::Failed(cause) => cause,
             _ => "python runtime exited before becoming ready".to_owned(),
         };
         let (mut channel, theirs) =
-            Channel::pair("spare", settings.argument_limit).map_err(text)?;
+            Channel::pair("spare", settings.argument_limit).map_err(describe)?;
         template.fork(theirs);
         tokio::task::yield_now().await; // It forks while the ruleset is made.
-        let (pipes, mut descriptors) = output_pipes().map_err(text)?;
+        let (pipes, mut descriptors) = output_pipes().map_err(describe)?;
         if let Some(confinement) = &template.confinement {
             descriptors.push(confinement.ruleset(home)?);
         }
@@ -89,13 +114,14 @@ impl Interpreter {
         channel.send_with(Kind::Setup, spare.into(), folders, descriptors);
         channel.expect(Kind::Ready).await.map_err(failed)?;
         let broker = template.confinement.as_ref().map(|confinement| {
-            let listener = channel
-                .descriptor
-                .take()
-                .ok_or_else(|| sandbox::unenforceable("no seccomp listener came"))?;
-            confinement.broker(listener, template.family.template, home).map_err(text)
+            // The kernel drops a descriptor that is sent to a process with no room for it.
+            let listener = channel.descriptor.take().ok_or_else(shortage)?;
+            confinement.broker(listener, template.family.template, home).map_err(describe)
         });
+        reserved.keep(if settings.rollback { DESCRIPTORS_OF_COPY } else { 0 });
         Ok(Self {
+            folders: identity,
+            reserved,
             _broker: broker.transpose()?,
             channel,
             pipes: Some(pipes),
@@ -113,6 +139,11 @@ impl Interpreter {
     /// False once its death is certain, which is before [`Self::poll_message`] can tell the cause.
     pub fn is_alive(&self) -> bool {
         self.template.is_alive() && !self.channel.has_hung_up()
+    }
+
+    /// Whether the folders that it is confined to are still these.
+    pub fn is_at(&self, home: &Home) -> bool {
+        home.visit() == self.folders
     }
 
     /// Its own id and its copy's.
@@ -151,20 +182,34 @@ impl Interpreter {
     }
 
     pub fn parse_done(&mut self, payload: &[u8]) -> Option<Done> {
-        let fields: Vec<_> = str::from_utf8(payload).ok()?.splitn(8, '\0').collect();
-        let [code, timed_out, cancelled, children, working, threads, own, value] = fields[..]
+        let fields: Vec<_> = str::from_utf8(payload).ok()?.splitn(10, '\0').collect();
+        let [
+            code,
+            timed_out,
+            exception,
+            troubles,
+            cancelled,
+            children,
+            working,
+            threads,
+            own,
+            value,
+        ] = fields[..]
         else {
             return None;
         };
         let thread = |line: &str| {
             line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.to_owned())))
         };
+        let trouble = |name: &str| serde_json::from_value(name.into()).ok();
         self.python_threads = threads.lines().filter_map(thread).collect();
         self.own_descriptors =
             own.split_whitespace().take(2).map(|own| own.parse().ok()).collect::<Option<_>>()?;
         Some(Done {
             code: code.parse::<u8>().ok()?.into(),
             timed_out: timed_out == "1",
+            exception: (!exception.is_empty()).then(|| exception.to_owned()),
+            troubles: troubles.split_whitespace().map(trouble).collect::<Option<_>>()?,
             cancelled_tasks: cancelled.parse().ok()?,
             has_children: children == "1",
             working_threads: working.parse().ok()?,

@@ -60,8 +60,8 @@ impl Interpreter {
     }
 
     fn check_size(&self, limit: u64) -> Result<(), String> {
-        let held = procfs::anonymous_memory(self.process.pid);
-        let inherited = || procfs::anonymous_memory(self.template.family.template);
+        let held = procfs::anonymous_memory(self.process.pid).map_err(obstacle::hidden)?;
+        let inherited = || procfs::anonymous_memory(self.template.family.template).unwrap_or(0);
         if held <= limit || held.saturating_sub(inherited()) <= limit {
             return Ok(());
         }
@@ -126,6 +126,7 @@ impl Interpreter {
         if let Err(obstacle) = faithful {
             return Ok(Fallback::None(obstacle));
         }
+        self.reserved.keep(0);
         self.copy = Some(Paused { process, channel, readers });
         Ok(Fallback::Copy)
     }

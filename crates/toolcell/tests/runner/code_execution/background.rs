@@ -1,3 +1,4 @@
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -8,7 +9,7 @@ use super::*;
 async fn a_script_that_outlasts_wait_ms_goes_on_and_its_ending_is_reported_once() {
     let agent = Agent::new();
     let code = format!("print('one')\n{GATE}print('two'); x = 5");
-    let started = agent.call(json!({"code": code, "wait_ms": 0})).await;
+    let started = agent.call(json!({"code": code, "wait_ms": 1})).await;
     assert_eq!((started.script_id.as_deref(), started.is_error), (Some("py-1"), false));
     agent.mark().await;
     let mut seen = started.text;
@@ -192,4 +193,24 @@ async fn one_over_the_source_limit_is_refused_and_not_said_to_run() {
         Agent::with(Settings { source_limit: 5, ..settings() }, true).start("print(1)").await;
     assert!(reply.is_error && !reply.text.contains("is running"), "{}", reply.text);
     assert_contains(&reply.text, "--source-limit");
+}
+
+#[tokio::test]
+async fn old_logs_are_removed_and_reset_removes_all_but_those_of_running_scripts() {
+    let agent = Agent::with(Settings { log_limit: 1000, ..settings() }, true);
+    let workspace = agent.tool.workspace();
+    let files = || Vec::from_iter(workspace.list().unwrap().into_iter().map(|file| file.path));
+    let in_folder =
+        |names: &[&str]| Vec::from_iter(names.iter().map(|name| Path::new(".toolcell").join(name)));
+    workspace.write(".toolcell/notes.txt", "").unwrap();
+    agent.start("print('x' * 5000); await hang()").await;
+    agent.mark().await;
+    for _ in 0..6 {
+        agent
+            .call(json!({"code": "print('x' * 5000)", "background": true, "wait_ms": 60_000}))
+            .await;
+    }
+    assert_eq!(files(), in_folder(&["bg-1.log", "bg-5.log", "bg-6.log", "bg-7.log", "notes.txt"]));
+    agent.act("reset", "").await;
+    assert_eq!(files(), in_folder(&["bg-1.log", "notes.txt"]));
 }

@@ -41,7 +41,7 @@ fn many_tools_are_searched_for_and_their_order_changes_no_byte() {
 #[tokio::test]
 async fn malformed_input_gets_a_reply_to_act_on_and_disturbs_nothing() {
     let agent = Agent::new();
-    agent.call(json!({"code": format!("{GATE}print('whole')"), "wait_ms": 0})).await;
+    agent.call(json!({"code": format!("{GATE}print('whole')"), "wait_ms": 1})).await;
     let mut texts = Vec::new();
     for input in [
         json!({}),
@@ -51,7 +51,7 @@ async fn malformed_input_gets_a_reply_to_act_on_and_disturbs_nothing() {
         json!({"code": ["print(1)"]}),
         json!({"script": "print(1)"}),
         json!({"code": "1", "background": "yes"}),
-        json!({"code": "1", "time_limit_ms": 0}),
+        json!({"code": "1", "time_limit_ms": "soon"}),
         json!({"action": "wait", "wait_ms": -1}),
         json!({"action": "kill"}),
         json!({"action": "reset", "code": "1"}),
@@ -82,7 +82,7 @@ print('\x1b]0;title\x07\x1b[1mbold\x1b[0m\r\nlast', end='')";
         json!({"code": "x = 1"}),
         json!({"code": "print('a'); x + 1", "time_limit_ms": 99_000}),
         json!({"code": bars}),
-        json!({"code": "import os; os.mkdir('d'); open('d/a.csv', 'w').write('1,2'); open('.hidden', 'w'); display(b'GIF8')"}),
+        json!({"code": format!("import os; os.mkdir('d'); open('d/a.csv', 'w').write('1,2'); open('.hidden', 'w'); display({GIF})")}),
         json!({"code": "import sys\nfor n in range(7): await echo(n=n)\nsys.exit('no stock')"}),
         json!({"code": "import asyncio, os\nasyncio.ensure_future(hang(text='x' * 300))\nawait echo()\nos._exit(3)"}),
         json!({"action": "reset"}),
@@ -170,4 +170,28 @@ async fn a_log_that_is_full_is_not_said_to_have_the_whole_output() {
     let agent = Agent::with(Settings { log_limit: 50_000, ..settings() }, true);
     assert_contains(&agent.run("print('x' * 40_000)").await.text, "the whole output in");
     assert_contains(&agent.run("print('x' * 60_000)").await.text, "Only the start of the output");
+}
+
+#[tokio::test]
+async fn empty_fields_count_as_left_out_and_numbers_and_booleans_may_be_text() {
+    let agent = Agent::new();
+    let code = "import time; time.sleep(0.05); print(42)";
+    for input in [
+        json!({"code": code, "action": "", "script_id": "", "wait_ms": 0, "time_limit_ms": 0, "background": false}),
+        json!({"code": code, "action": " ", "wait_ms": "", "time_limit_ms": "0", "background": ""}),
+        json!({"code": code, "wait_ms": " 6e4", "time_limit_ms": "60000", "background": "False"}),
+    ] {
+        assert_eq!(agent.call(input.clone()).await.text, "42", "{input}");
+    }
+    let limited = agent.call(json!({"code": "time.sleep(60)", "time_limit_ms": "50"})).await;
+    assert_contains(&limited.text, "0.05s time limit");
+    agent.call(json!({"code": code, "background": "true"})).await;
+    let wait = json!({"action": "wait", "code": "", "script_id": "bg-5", "wait_ms": 0});
+    assert_contains(&agent.call(wait).await.text, "]\n42");
+}
+
+#[tokio::test]
+async fn text_with_bare_carriage_returns_reaches_the_model_whole() {
+    let reply = Agent::new().run(r"print('Do not ship order 12.\rThanks')").await;
+    assert_eq!(reply.text, "Do not ship order 12.\nThanks");
 }

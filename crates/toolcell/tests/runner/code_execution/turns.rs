@@ -73,7 +73,7 @@ async fn a_turn_aborts_only_the_foreground_script_that_it_waits_on() {
     let agent = Agent::new();
     let first = agent.tool.turn();
     bounded(first.call(json!({"code": "await hang()", "background": true}))).await;
-    bounded(first.call(json!({"code": "await hang()", "wait_ms": 0}))).await;
+    bounded(first.call(json!({"code": "await hang()", "wait_ms": 1}))).await;
     drop(first);
     let second = agent.tool.turn();
     let mut waits =

@@ -1,18 +1,24 @@
 //! The folders that scripts write in. A script controls their contents, so nothing here follows a
 //! link, blocks on a FIFO or recurses.
 
+mod folder;
+mod home;
+
 use std::collections::VecDeque;
 use std::ffi::OsStr;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
+
+pub(crate) use folder::Folder;
+pub(crate) use home::{Home, Identity};
 
 use crate::settings::size;
 
@@ -27,7 +33,15 @@ const READ_LIMIT: u64 = 1 << 30;
 #[derive(Clone, Debug)]
 pub struct Workspace {
     path: Arc<Path>,
-    temporary: Option<Arc<Folder>>,
+    hold: Hold,
+}
+
+#[derive(Clone, Debug)]
+enum Hold {
+    Named,
+    Temporary(Arc<Folder>),
+    /// A temporary folder that only other values keep.
+    Borrowed(Weak<Folder>),
 }
 
 /// A regular file in a [`Workspace`].
@@ -48,17 +62,38 @@ impl Workspace {
     /// Uses this folder, and makes it if it is missing.
     pub fn at(path: impl AsRef<Path>) -> io::Result<Self> {
         fs::create_dir_all(&path)?;
-        Ok(Self { path: path.as_ref().canonicalize()?.into(), temporary: None })
+        Ok(Self { path: path.as_ref().canonicalize()?.into(), hold: Hold::Named })
     }
 
     /// A new private folder among the temporary ones, which the library never removes.
     pub fn lasting() -> io::Result<Self> {
-        Self::at(private_folder("toolcell-workspace-", &std::env::temp_dir())?)
+        Self::at(folder::private_folder("toolcell-workspace-", &std::env::temp_dir())?)
     }
 
     /// The same folder, in a value that does not keep a temporary one from being removed.
     pub fn borrowed(&self) -> Self {
-        Self { path: self.path.clone(), temporary: None }
+        let hold = match &self.hold {
+            Hold::Temporary(folder) => Hold::Borrowed(Arc::downgrade(folder)),
+            other => other.clone(),
+        };
+        Self { path: self.path.clone(), hold }
+    }
+
+    /// The opposite of [`Self::borrowed`], as long as the folder has a user.
+    pub(crate) fn held(&self) -> Self {
+        match &self.hold {
+            Hold::Borrowed(folder) => folder.upgrade().map_or_else(|| self.clone(), Self::from),
+            _ => self.clone(),
+        }
+    }
+
+    /// Makes the folder again if something outside has removed it while it is in use.
+    fn restore(&self) -> io::Result<()> {
+        match self.held().hold {
+            Hold::Named => DirBuilder::new().recursive(true).mode(0o700).create(self.path()),
+            Hold::Temporary(folder) => folder.restore(),
+            Hold::Borrowed(_) => Ok(()),
+        }
     }
 
     /// Its absolute path.
@@ -98,6 +133,7 @@ impl Workspace {
     }
 
     fn create(&self, path: &Path, flags: OFlags) -> io::Result<File> {
+        self.restore()?;
         let mut folder = open_folder(CWD, self.path())?;
         for name in inside(path)?.parent().into_iter().flatten() {
             match rustix::fs::mkdirat(&folder, name, Mode::from(0o777)) {
@@ -170,6 +206,18 @@ impl Workspace {
         Ok(true)
     }
 
+    /// Removes a file.
+    pub(crate) fn remove_file(&self, path: &Path) -> io::Result<()> {
+        let (above, name) = (inside(path)?.parent(), path.file_name().unwrap_or_default());
+        let folder = open_folder(CWD, &self.path().join(above.unwrap_or(path)))?;
+        Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?)
+    }
+
+    /// A folder within this one, which is not made if it is missing.
+    pub(crate) fn within(&self, folder: &str) -> Self {
+        Self { path: self.path.join(folder).into(), hold: Hold::Borrowed(Weak::new()) }
+    }
+
     fn open_file(&self, path: &Path, flags: OFlags, mode: Mode) -> io::Result<File> {
         let flags = flags | OFlags::NONBLOCK | OFlags::NOCTTY;
         let file = File::from(open_exactly(CWD, &self.path().join(inside(path)?), flags, mode)?);
@@ -180,19 +228,9 @@ impl Workspace {
     }
 }
 
-/// Finds a workspace without being one of its users.
-pub(crate) struct WeakWorkspace(Arc<Path>, Weak<Folder>);
-
-impl WeakWorkspace {
-    pub fn new(workspace: &Workspace) -> Self {
-        Self(
-            workspace.path.clone(),
-            workspace.temporary.as_ref().map(Arc::downgrade).unwrap_or_default(),
-        )
-    }
-
-    pub fn get(&self) -> Workspace {
-        Workspace { path: self.0.clone(), temporary: self.1.upgrade() }
+impl From<Arc<Folder>> for Workspace {
+    fn from(folder: Arc<Folder>) -> Self {
+        Self { path: folder.path.as_path().into(), hold: Hold::Temporary(folder) }
     }
 }
 
@@ -237,114 +275,7 @@ fn entries(folder: &OwnedFd) -> io::Result<impl Iterator<Item = PathBuf> + use<>
     Ok(names.filter(|name| !matches!(name.to_str(), Some("." | ".."))))
 }
 
-fn private_folder(prefix: &str, within: &Path) -> io::Result<PathBuf> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(prefix).rand_bytes(10).permissions(Permissions::from_mode(0o700));
-    Ok(builder.tempdir_in(within)?.keep())
-}
-
-#[derive(Debug)]
-pub(crate) struct Folder {
-    pub path: PathBuf,
-    keeps_files: bool,
-    _parent: Option<Arc<Folder>>,
-}
-
-impl From<Arc<Folder>> for Workspace {
-    fn from(folder: Arc<Folder>) -> Self {
-        Self { path: folder.path.as_path().into(), temporary: Some(folder) }
-    }
-}
-
-impl Folder {
-    /// A private folder with a name that cannot be guessed, which is removed with its last user.
-    pub fn temporary(prefix: &str, parent: Option<&Arc<Self>>) -> io::Result<Arc<Self>> {
-        let within = match parent {
-            Some(parent) => parent.path.clone(),
-            None => std::env::temp_dir().canonicalize()?,
-        };
-        let path = private_folder(prefix, &within)?;
-        Ok(Arc::new(Self { path, keeps_files: false, _parent: parent.cloned() }))
-    }
-
-    /// One beside this, which is removed only if it is empty. If the host dies, `guest/template.py`
-    /// finds it by its name.
-    pub fn lasting_sibling(&self) -> io::Result<Arc<Self>> {
-        let prefix = format!("{}-workspace-", self.path.file_name().unwrap_or_default().display());
-        let path = private_folder(&prefix, self.path.parent().unwrap_or(&self.path))?;
-        Ok(Arc::new(Self { path, keeps_files: true, _parent: None }))
-    }
-
-    /// Moves each level up into the top folder, so depth costs neither stack nor descriptors.
-    fn remove(&self) -> io::Result<()> {
-        // A script may have taken the permissions away. The O_PATH descriptor rules out a link.
-        let unlock = |from: &OwnedFd, name: &Path| {
-            let folder = open_exactly(from, name, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
-            fs::set_permissions(descriptor_path(&folder), Permissions::from_mode(0o700))?;
-            open_folder(folder, ".".as_ref())
-        };
-        let top =
-            unlock(&open_exactly(CWD, "/".as_ref(), OFlags::PATH, Mode::empty())?, &self.path)?;
-        let mut moved = 0u64;
-        while let names = Vec::from_iter(entries(&top)?)
-            && !names.is_empty()
-        {
-            for name in names {
-                match rustix::fs::unlinkat(&top, &name, AtFlags::empty()) {
-                    Ok(()) => continue,
-                    Err(Errno::ISDIR) => {}
-                    Err(error) => return Err(error.into()),
-                }
-                let folder = unlock(&top, &name)?;
-                for inner in Vec::from_iter(entries(&folder)?) {
-                    if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()) == Err(Errno::ISDIR)
-                    {
-                        unlock(&folder, &inner)?;
-                        while rustix::fs::statat(&top, moved.to_string(), AtFlags::SYMLINK_NOFOLLOW)
-                            .is_ok()
-                        {
-                            moved += 1;
-                        }
-                        rustix::fs::renameat(&folder, &inner, &top, moved.to_string())?;
-                    }
-                }
-                rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
-            }
-        }
-        fs::remove_dir(&self.path)
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        if fs::remove_dir(&self.path).is_err()
-            && !self.keeps_files
-            && let Err(error) = self.remove()
-        {
-            tracing::warn!(path = %self.path.display(), %error, "a temporary folder could not be removed");
-        }
-    }
-}
-
 /// A path to exactly the file that a descriptor has open.
 pub(crate) fn descriptor_path(descriptor: &OwnedFd) -> String {
     format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(descriptor))
-}
-
-/// The two folders of one runner.
-#[derive(Clone)]
-pub(crate) struct Home {
-    pub workspace: Workspace,
-    /// Its `HOME` and `TMPDIR`.
-    scratch: Arc<Folder>,
-}
-
-impl Home {
-    pub fn new(root: &Arc<Folder>, workspace: Workspace) -> io::Result<Self> {
-        Ok(Self { workspace, scratch: Folder::temporary("scratch-", Some(root))? })
-    }
-
-    pub fn folders(&self) -> [&Path; 2] {
-        [self.workspace.path(), &self.scratch.path]
-    }
 }

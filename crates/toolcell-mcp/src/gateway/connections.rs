@@ -1,0 +1,68 @@
+//! Accepts HTTP connections, so that those without the token cannot keep out those with it.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use axum::{Extension, Router};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, getrlimit};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::AbortHandle;
+
+/// How long a connection has to bear the token.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// The most connections that have not borne it. They also get at most a quarter of all descriptors.
+const MOST_UNADMITTED: u64 = 2000;
+
+/// Comes with each request of a connection, and says whether one of them has borne the token.
+#[derive(Clone, Default)]
+pub struct Admission(Arc<AtomicBool>);
+
+impl Admission {
+    pub fn grant(&self) {
+        self.0.store(true, Relaxed);
+    }
+
+    fn is_granted(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
+/// When too many connections are not admitted, the oldest is closed: a client sends its request at
+/// once, so it is admitted long before it is the oldest.
+pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let most = MOST_UNADMITTED.min(descriptors / 4) as usize;
+    let mut unadmitted = VecDeque::<(Admission, AbortHandle)>::new();
+    loop {
+        let accepted = listener.accept().await;
+        unadmitted.retain(|(admission, task)| !admission.is_granted() && !task.is_finished());
+        if unadmitted.len() >= most || accepted.is_err() {
+            unadmitted.pop_front().into_iter().for_each(|(_, oldest)| oldest.abort());
+        }
+        let Ok((stream, _)) = accepted else {
+            tokio::time::sleep(Duration::from_millis(10)).await; // Descriptors have run out.
+            continue;
+        };
+        let admission = Admission::default();
+        let task = tokio::spawn(converse(stream, routes.clone(), admission.clone()));
+        unadmitted.push_back((admission, task.abort_handle()));
+        // Otherwise a backlog would be accepted whole before any of its requests was read.
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse(stream: TcpStream, routes: Router, admission: Admission) {
+    stream.set_nodelay(true).ok();
+    let service = TowerToHyperService::new(routes.layer(Extension(admission.clone())));
+    let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
+    let mut connection = std::pin::pin!(connection);
+    if tokio::time::timeout(PATIENCE, &mut connection).await.is_err() && admission.is_granted() {
+        connection.await.ok();
+    }
+}

@@ -1,0 +1,83 @@
+"""Makes an image one that model APIs take: small enough, upright, and with 8-bit sRGB tones."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+LONGEST_SIDE = 2000
+_LARGEST = 3_750_000  # 5 MB in base64.
+_FORMATS = "PNG", "JPEG", "GIF", "WEBP"
+_PLAIN_MODES = "1", "L", "LA", "P", "RGB", "RGBA"
+_EXIF_ORIENTATION = 0x112
+
+
+def fit(data: bytes) -> bytes:
+    """Takes the contents of an image file, and returns them unchanged if they fit already."""
+    try:
+        from PIL import Image, UnidentifiedImageError
+    except ImportError:
+        if len(data) > _LARGEST:
+            raise ValueError(
+                f"the image is {len(data)} bytes, over the limit of {_LARGEST}, "
+                "and Pillow is not installed to scale it down"
+            ) from None
+        return data
+    try:
+        image = Image.open(io.BytesIO(data))
+        is_small = len(data) <= _LARGEST and max(image.size) <= LONGEST_SIDE
+        image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # A large JPEG is decoded at a part of it.
+        image.load()
+    except UnidentifiedImageError:
+        raise ValueError("this is no image that can be shown, such as a PNG or a JPEG") from None
+    except (OSError, SyntaxError) as error:
+        raise ValueError(
+            f"the image is damaged or cut short ({error}): if it is a file, close that first"
+        ) from None
+    is_plain = image.format in _FORMATS and image.mode in _PLAIN_MODES
+    is_upright = image.getexif().get(_EXIF_ORIENTATION, 1) == 1
+    return data if is_small and is_plain and is_upright else encode(image)
+
+
+def encode(image: Any) -> bytes:
+    """Takes a PIL image, and leaves it as it is."""
+    from PIL import Image, ImageOps
+
+    is_photo = image.format in ("JPEG", "MPO")
+    image = _in_srgb(ImageOps.exif_transpose(image))
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    image.info = {}
+    if image.mode == "RGBA":  # A model API may put black behind it, which would hide black text.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+    attempts = [{"format": "PNG"}, *({"format": "JPEG", "quality": n} for n in (90, 70, 40))]
+    for options in attempts[is_photo:]:
+        image.save(data := io.BytesIO(), **options)  # type: ignore[arg-type]
+        if data.tell() <= _LARGEST:
+            break
+    return data.getvalue()
+
+
+def _in_srgb(image: Any) -> Any:
+    if image.mode.startswith(("I", "F")):
+        return _in_8_bits(image)
+    if (profile := image.info.get("icc_profile")) and image.mode in ("RGB", "CMYK"):
+        try:
+            from PIL import ImageCms
+
+            srgb = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB")
+        except Exception:  # Viewers also ignore a profile that they cannot read.
+            pass
+    has_alpha = image.mode.endswith(("LA", "PA", "RGBA", "a")) or "transparency" in image.info
+    return image.convert("RGBA" if has_alpha else "L" if image.mode in ("1", "L") else "RGB")
+
+
+def _in_8_bits(image: Any) -> Any:
+    """PIL's own conversion makes every value over 255 white."""
+    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    image = image.convert("I").convert("F") if image.mode != "F" else image
+    low, high = image.getextrema()
+    # The usual range that holds all values, or else their own.
+    black, white = next(((0, each) for each in whites if low >= 0 and high <= each), (low, high))
+    scale = 255 / ((white - black) or 1)
+    return image.point(lambda value: value * scale + (0.5 - black * scale)).convert("L")

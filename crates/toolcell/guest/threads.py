@@ -1,0 +1,111 @@
+"""Tells which script a thread works for, so that no script's leftovers call tools during another.
+
+A thread works for the script that started it. A pool's thread works for the script that submitted
+its present job, so a later script can use an earlier one's pool.
+"""
+
+from __future__ import annotations
+
+import _thread
+import contextvars
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_MAIN_THREAD = _thread.get_ident()
+_latest_script = 0
+# A script's number, and whether the main thread set it. It is a context variable because work also
+# moves between threads as a task, by `run_coroutine_threadsafe`, and that carries the context.
+_owner = contextvars.ContextVar[tuple[int, bool]]("script")
+
+
+def begin(script: int) -> None:
+    global _latest_script
+    _latest_script = script
+    _owner.set((script, True))
+
+
+def is_left_behind() -> bool:
+    """Whether the calling code is work of an earlier script."""
+    return _script() != _latest_script
+
+
+def _script() -> int:
+    script, is_from_main_thread = _owner.get((_latest_script, True))
+    # An earlier script's own loop runs on the main thread only when this script runs it.
+    return _latest_script if is_from_main_thread and _is_main_thread() else script
+
+
+def _is_main_thread() -> bool:
+    return _thread.get_ident() == _MAIN_THREAD
+
+
+def _bind(function: Callable[..., Any]) -> Callable[..., Any]:
+    owner = _script(), False
+
+    def bound(*positional: Any, **keywords: Any) -> Any:
+        _owner.set(owner)
+        return function(*positional, **keywords)
+
+    return bound
+
+
+def _hand_over(cls: Any, giving: str, taking: str) -> None:
+    """Whoever calls the method `taking` works for the script that called the method `giving`."""
+    give, take = getattr(cls, giving), getattr(cls, taking)
+
+    def give_noting(self: Any, *positional: Any, **keywords: Any) -> Any:
+        self._toolcell_owner = _script(), False
+        return give(self, *positional, **keywords)
+
+    def take_adopting(self: Any, *positional: Any) -> Any:
+        _owner.set(self._toolcell_owner)
+        # Since Python 3.14 a `Thread` runs its target in a context of its own.
+        if isinstance(context := getattr(self, "_context", None), contextvars.Context):
+            context.run(_owner.set, self._toolcell_owner)
+        return take(self, *positional)
+
+    setattr(cls, giving, give_noting)
+    setattr(cls, taking, take_adopting)
+
+
+def patch_thread(module: Any) -> None:
+    start = module.start_new_thread
+    module.start_new_thread = lambda function, *rest: start(_bind(function), *rest)
+
+
+def patch_threading(threading: Any) -> None:
+    _hand_over(threading.Thread, "start", "_bootstrap_inner")
+
+
+def patch_executor(module: Any) -> None:
+    _hand_over(module._WorkItem, "__init__", "run")
+
+
+def patch_pool(module: Any) -> None:
+    """For multiprocessing's `ThreadPool`, which joblib also uses."""
+    pool = module.ThreadPool
+    apply, tasks = pool.apply_async, pool._guarded_task_generation
+    pool.apply_async = lambda self, func, *rest, **named: apply(self, _bind(func), *rest, **named)
+    pool._guarded_task_generation = lambda self, job, f, items: tasks(self, job, _bind(f), items)
+
+
+def patch_queue(queue: Any) -> None:
+    """For a pool that a script made by hand: a worker moves on to the script that feeds it."""
+    put, get = queue.Queue._put, queue.Queue._get
+
+    def put_noting(self: Any, item: object) -> None:
+        put(self, item)
+        vars(self).setdefault("_toolcell_scripts", queue.deque()).append(_script())
+
+    def get_adopting(self: Any) -> object:
+        item, scripts, script = get(self), vars(self).get("_toolcell_scripts", ()), 0
+        while len(scripts) > self._qsize():  # More than one if the queue was emptied by hand.
+            script = scripts.popleft()
+        if script > _script() and not _is_main_thread():
+            _owner.set((script, False))
+        return item
+
+    queue.Queue._put, queue.Queue._get = put_noting, get_adopting

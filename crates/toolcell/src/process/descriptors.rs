@@ -1,0 +1,103 @@
+//! The host's file descriptors, which can run out.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::process::{Resource, getrlimit};
+
+/// Left free for running sessions, which need some for each script, and for the host itself.
+const MARGIN: u64 = 40;
+/// The guest inherits the limit, and `guest/wire.py` has fixed descriptors below this.
+const LEAST_LIMIT: u64 = 207;
+
+/// The sum of all reservations. Runtimes share it, as they share the descriptors.
+static RESERVED: AtomicU64 = AtomicU64::new(0);
+
+/// Descriptors that are about to be opened. Counting only open ones would let a burst of new
+/// sessions all pass the check, and then all fail.
+pub struct Reservation(u64);
+
+impl Reservation {
+    pub fn new(count: u64) -> Result<Self, String> {
+        let reserved = RESERVED.fetch_add(count, Relaxed) + count;
+        let reservation = Self(count);
+        if limit() >= LEAST_LIMIT && are_free(reserved + MARGIN) {
+            return Ok(reservation);
+        }
+        Err(shortage())
+    }
+
+    /// Releases all but this many.
+    pub fn keep(&mut self, count: u64) {
+        RESERVED.fetch_sub(self.0.saturating_sub(count), Relaxed);
+        self.0 = self.0.min(count);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.keep(0);
+    }
+}
+
+fn limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(i32::MAX as u64)
+}
+
+/// Looks from the limit downwards. The kernel hands out low numbers first, so it ends early.
+fn are_free(wanted: u64) -> bool {
+    // SAFETY: this only reads a descriptor's flags, and fails if the number is free.
+    let is_free = |number: &i32| unsafe { libc::fcntl(*number, libc::F_GETFD) } < 0;
+    (0..limit() as i32).rev().filter(is_free).take(wanted as usize).count() as u64 == wanted
+}
+
+pub fn shortage() -> String {
+    format!(
+        "the host is near its limit of {} open files, of which each session takes 7. \
+         Raise it with `ulimit -n`, or dispose of some runners.",
+        limit()
+    )
+}
+
+/// Whether this error, or one that caused it, is for want of descriptors.
+pub fn is_shortage(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error())
+        .any(|errno| errno == libc::EMFILE)
+}
+
+/// The error's text, or advice if descriptors have run out.
+pub fn describe(error: io::Error) -> String {
+    if is_shortage(&error) { shortage() } else { error.to_string() }
+}
+
+/// Gives the calling thread a descriptor table of its own: a copy of the descriptors below `end`.
+///
+/// The thread must then never use, or drop, a descriptor that another thread opened later. It takes
+/// no more signals, as a handler of the host's could write to a descriptor by its number.
+pub fn unshare_table(end: u32) -> io::Result<()> {
+    // SAFETY: `sigfillset` initializes the set, and the mask is this thread's own. `close_range`
+    // closes descriptors only in the new table, where nothing owns them.
+    let unshared = unsafe {
+        let mut all = std::mem::zeroed();
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &all, std::ptr::null_mut());
+        libc::syscall(libc::SYS_close_range, end, u32::MAX, libc::CLOSE_RANGE_UNSHARE)
+    };
+    if unshared < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// Does work that needs descriptors only while it runs, even if the host has none left. Limits must
+/// still be measured then, and processes ended.
+///
+/// The limit on open files counts for each descriptor table, so a thread with an empty one has room.
+pub fn despite_shortage<T: Send>(work: impl Fn() -> io::Result<T> + Sync) -> io::Result<T> {
+    match work() {
+        Err(error) if is_shortage(&error) => std::thread::scope(|scope| {
+            let with_own_table = || unshare_table(0).and_then(|()| work());
+            let thread = std::thread::Builder::new().spawn_scoped(scope, with_own_table)?;
+            thread.join().unwrap_or(Err(error))
+        }),
+        done => done,
+    }
+}

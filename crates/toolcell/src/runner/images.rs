@@ -1,0 +1,60 @@
+//! The images that one script shows.
+//!
+//! An image that a model API refuses stays in the conversation, and fails every later request too.
+//! `guest/images.py` makes them fit, but it needs Pillow and is not trusted, so each is checked here.
+
+use imagesize::ImageType;
+
+use crate::Media;
+use crate::channel::{Broken, Frame};
+
+/// As many as `guest/pictures.py` lets a script show.
+const MOST: usize = 20;
+const LONGEST_SIDE: usize = 2000;
+/// 5 MB in base64.
+const LARGEST: usize = 3_750_000;
+
+#[derive(Default)]
+pub struct Images {
+    pub shown: Vec<Media>,
+    /// A note for each that was left out.
+    pub refusals: Vec<String>,
+}
+
+impl Images {
+    pub fn add(&mut self, frame: &Frame) -> Result<(), Broken> {
+        if self.shown.len() + self.refusals.len() == MOST {
+            return Err(frame.unexpected());
+        }
+        match mime_type(&frame.payload) {
+            Ok(name) => {
+                self.shown.push(Media { mime_type: name.into(), data: frame.payload.to_vec() })
+            }
+            Err(fault) => self.refusals.push(format!(
+                "An image was not shown: {fault}. With Pillow installed, images are made to fit."
+            )),
+        }
+        Ok(())
+    }
+}
+
+/// Reads only the header, so a hostile image costs nothing.
+fn mime_type(data: &[u8]) -> Result<&'static str, String> {
+    let (name, end): (_, &[u8]) = match imagesize::image_type(data) {
+        Ok(ImageType::Png) => ("image/png", b"IEND"),
+        Ok(ImageType::Jpeg) => ("image/jpeg", b"\xff\xd9"),
+        Ok(ImageType::Gif) => ("image/gif", b";"),
+        Ok(ImageType::Webp) => ("image/webp", b"WEBP"),
+        _ => return Err("it is not a PNG, JPEG, GIF or WebP".into()),
+    };
+    let has_end = data.windows(end.len()).rev().any(|bytes| bytes == end);
+    let size = imagesize::blob_size(data).ok().filter(|_| has_end);
+    match size.ok_or("it is cut short, as a file is until it is closed")? {
+        size if size.width.max(size.height) > LONGEST_SIDE => Err(format!(
+            "it is {} by {} pixels, and model APIs take {LONGEST_SIDE} a side",
+            size.width, size.height
+        )),
+        _ if data.len() > LARGEST => Err(format!("it is over {LARGEST} bytes")),
+        _ => Ok(name),
+    }
+}
