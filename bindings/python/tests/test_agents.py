@@ -9,6 +9,7 @@ import weakref
 
 import pytest
 import toolcell
+import uvloop
 from toolcell import _loops, blocking
 
 
@@ -27,7 +28,11 @@ def tools_of(agent, kind):
     def closure(n: int):
         return agent.look(n)
 
+    def default(n: int, agent=agent):
+        return agent.look(n)
+
     return {
+        "default": default,
         "method": agent.look,
         "async method": agent.fetch,
         "closure": closure,
@@ -37,8 +42,9 @@ def tools_of(agent, kind):
     }[kind]
 
 
+@pytest.mark.filterwarnings("ignore:Default value")
 @pytest.mark.parametrize(
-    "kind", ["method", "async method", "closure", "partial", "from_function", "schema"]
+    "kind", ["method", "async method", "closure", "default", "partial", "from_function", "schema"]
 )
 async def test_an_agent_whose_tools_and_hooks_refer_to_it_is_collected(runtime, is_alive, kind):
     for offset in 1, 2:
@@ -93,13 +99,13 @@ print(await double(2), await triple(2))"""
     assert run(tool.call({"script_id": "py-1", "wait_ms": 60_000})).text.endswith("]\n4 6")
 
 
-def test_calls_wakes_and_events_go_on_between_runs_and_one_under_way_is_not_cut_off():
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run, run_and_close])
+def test_calls_wakes_and_events_go_on_between_runs_and_one_under_way_is_not_cut_off(run):
     begun, woken, events = threading.Event(), threading.Event(), []
 
     async def slow(n: int):
         begun.set()
-        await asyncio.sleep(0.05)
-        return n
+        return (await asyncio.gather(asyncio.sleep(0.05, n)))[0]
 
     async def start():
         code = "await wake_agent([int(await slow(n)) for n in range(4)])"
@@ -111,8 +117,24 @@ def test_calls_wakes_and_events_go_on_between_runs_and_one_under_way_is_not_cut_
         woken.set()
 
     tool = toolcell.Runtime().code_execution([slow], on_wake=on_wake, on_event=events.append)
-    asyncio.run(start())
+    run(start())
     assert woken.wait(60) and [0, 1, 2, 3] in events and len(events) >= 10
+
+
+def test_a_loop_that_runs_again_keeps_its_scripts_and_gets_no_task_of_the_package():
+    async def where():
+        return asyncio.get_running_loop() is loop
+
+    async def start():
+        code = "while not __import__('os').path.exists('.go'): pass\nprint(await where())"
+        await tool.call({"code": code, "wait_ms": 1})
+        return len(asyncio.all_tasks())
+
+    tool, loop = toolcell.Runtime().code_execution([where]), asyncio.new_event_loop()
+    assert loop.run_until_complete(start()) == 1
+    tool.workspace.write(".go", "")
+    assert loop.run_until_complete(tool.call({"script_id": "py-1"})).text.endswith("]\ntrue")
+    loop.close()
 
 
 def test_a_handler_that_outlasts_its_loops_grace_fails_its_call(monkeypatch, hanging):

@@ -62,6 +62,7 @@ class _OnLoop(Waiter):
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
         port = self.port()
+        port.resume()
         future: Stoppable[Any] = Stoppable(loop=port.handlers.loop)
         ticket.outcome = future
         future.work = port.request(ticket, send, *arguments)

@@ -131,7 +131,7 @@ class BaseCodeExecution(Interpreted):
         waiter = self._runtime._waiter
         if self._port is not (port := waiter.port()):
             if self._port and self._port.outlasting and not self._port.first_loop.is_running():
-                self._port.abandon()  # The host has left that loop without closing it.
+                self._port.move()  # The host has left that loop without closing it.
             self._port = port
             if self._hooks:
                 port.listen(self._hooks, self._native.listen)

@@ -12,13 +12,13 @@ import functools
 import os
 import threading
 import weakref
-from typing import Any
 
 from . import _native, _tools
 from ._port import DONE, Message, Port
 
-#: How long the end of `asyncio.run` waits for a handler that such a script has called.
+#: How long a loop that is told to stop waits for a handler that such a script has called.
 _GRACE_SECONDS = 10
+_CLEAN_UP_SECONDS = 0.05
 
 _ports: dict[asyncio.AbstractEventLoop, LoopPort] = {}
 _own: list[asyncio.AbstractEventLoop] = []
@@ -55,76 +55,85 @@ class LoopPort(Port):
         self.first_loop, self.process = loop, os.getpid()
         #: The requests that have their reply, and whose scripts go on.
         self.outlasting: set[int] = set()
-        self.watch: asyncio.Task[Any] | None = None
+        #: While the loop is stopping: the messages since, which could start more work on it.
+        self.held: list[Message] | None = None
+        self.resuming: asyncio.TimerHandle | None = None
+        self.waited_for: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         reader = functools.partial(self.read)
         loop.add_reader(self.native.fileno(), reader)
         # A loop lets go of its readers when it is closed, and gives no other sign of that.
-        self.on_close = weakref.finalize(reader, self.abandon)
+        self.on_close = weakref.finalize(reader, self.move)
         self.on_close.atexit = False
 
     def read(self) -> None:
         messages = self.native.read()
+        if self.held is None:
+            self.dispatch(messages)
+        else:
+            self.held += messages
+
+    def resume(self) -> None:
+        held, self.held = self.held, None
+        if held:
+            self.dispatch(held)
+
+    def dispatch(self, messages: list[Message]) -> None:
         self.receive(messages)
-        if not self.has_moved():
+        if self.handlers.loop is self.first_loop:
             self.note_outlasting(messages)
         elif not self.tickets:
             self.handlers.loop.remove_reader(self.native.fileno())
 
-    def has_moved(self) -> bool:
-        return self.handlers.loop is not self.first_loop
-
     def note_outlasting(self, messages: list[Message]) -> None:
+        had_any = bool(self.outlasting)
         for kind, number, *_ in messages:
             ticket = self.tickets[number]() if number in self.tickets else None
             if ticket is None:
                 self.outlasting.discard(number)
             elif kind == DONE and ticket.goes_on():
                 self.outlasting.add(number)
-        if self.outlasting and not self.watch and self.first_loop not in _own:
-            # The first sign that `asyncio.run` is ending is that it cancels every task.
-            self.watch = self.first_loop.create_task(asyncio.Event().wait(), name="toolcell")
-            self.watch._log_destroy_pending = False  # type: ignore[attr-defined]
-            self.handlers.on_task = self.spare
-            for task in self.watch, *self.handlers.tasks.values():
-                self.spare(task)
-        elif self.watch and not self.outlasting:
-            self.watch.cancel()
-            self.watch = self.handlers.on_task = None
+        # asyncio has no hook for the end of a run, so the loop's `stop` is wrapped meanwhile.
+        if self.outlasting and not had_any:
+            vars(self.first_loop)["stop"] = self.stop_loop
+        elif had_any and not self.outlasting:
+            vars(self.first_loop).pop("stop", None)
 
-    def spare(self, task: asyncio.Task[Any]) -> None:
-        """Lets a handler finish when `asyncio.run` ends, as its call cannot be made again."""
-        held = weakref.ref(task)
+    def stop_loop(self) -> None:
+        """Lets the handlers that are under way finish first, as no call can be made twice."""
+        loop, begun = self.first_loop, set(self.handlers.tasks.values()) - set(self.waited_for)
+        self.waited_for.update(begun)
+        self.held = self.held or []
+        if self.resuming:
+            self.resuming.cancel()
 
-        def cancel(*reason: Any, **named: Any) -> bool:
-            task: Any = held()
-            cancel_now = functools.partial(type(task).cancel, task, *reason, **named)
-            # All others who cancel a task do so while its loop runs.
-            if not self.first_loop.is_running():
-                is_handler = task is not self.watch
-                self.move()
-                if is_handler:
-                    self.first_loop.call_later(_GRACE_SECONDS, cancel_now)
-                    return True
-            return bool(cancel_now())
+        def stop(_: object = None) -> None:
+            # The loop may run again, but `asyncio.run` also runs it for a moment to clean up.
+            self.resuming = loop.call_later(_CLEAN_UP_SECONDS, self.resume)
+            type(loop).stop(loop)
 
-        task.cancel = cancel  # type: ignore[method-assign]
-
-    def abandon(self) -> None:
-        """Leaves a loop that will not run again, and fails the calls that were under way on it."""
-        if self.process == os.getpid() and not self.has_moved():
-            for number in list(self.handlers.tasks):
-                self.handlers.cancel(number)
-                self.handlers.tasks.pop(number, None)
-                self.native.answer(number, *_tools.unanswered("the host's event loop ended"))
-            self.move()
+        if begun and loop.is_running():
+            finished = asyncio.wait(begun, timeout=_GRACE_SECONDS)
+            loop.create_task(finished).add_done_callback(stop)
+        else:
+            stop()
 
     def move(self) -> None:
-        if self.process != os.getpid() or _ports.get(self.first_loop) is not self:
+        """Leaves a loop that will not run again, and fails the calls that are still on it."""
+        loop = self.first_loop
+        if self.process != os.getpid() or _ports.get(loop) is not self:
             return
-        del _ports[self.first_loop]
+        del _ports[loop]
         self.on_close.detach()
-        if not self.first_loop.is_closed():
-            self.first_loop.remove_reader(self.native.fileno())
+        vars(loop).pop("stop", None)
+        if not loop.is_closed():
+            loop.remove_reader(self.native.fileno())
+        if self.resuming:
+            self.resuming.cancel()
+        for number in list(self.handlers.tasks):
+            self.handlers.cancel(number)
+            del self.handlers.tasks[number]
+            self.native.answer(number, *_tools.unanswered("the host's event loop ended"))
         if self.tickets:
-            self.handlers.loop, self.handlers.on_task = (own := own_loop()), None
+            self.handlers.loop = own = own_loop()
+            own.call_soon_threadsafe(self.resume)
             own.call_soon_threadsafe(own.add_reader, self.native.fileno(), self.read)

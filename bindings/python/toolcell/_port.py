@@ -68,8 +68,6 @@ class Handlers:
         self.loop = loop
         self.mailbox = mailbox
         self.tasks: dict[int, asyncio.Task[None]] = {}
-        #: Hears of each new task.
-        self.on_task: Callable[[asyncio.Task[None]], object] | None = None
 
     def call(self, ticket: Ticket, number: int, name: str, arguments: str) -> None:
         handler, is_async = ticket.tools.handler(name)
@@ -92,9 +90,7 @@ class Handlers:
         if asyncio._get_running_loop() is not self.loop:
             self.loop.call_soon_threadsafe(self.spawn, ticket, number, steps)
             return
-        self.tasks[number] = task = ticket.context.run(self.loop.create_task, steps)
-        if self.on_task:
-            self.on_task(task)
+        self.tasks[number] = ticket.context.run(self.loop.create_task, steps)
 
     async def finish(self, number: int, handler: Callable[[str], Any], arguments: str) -> None:
         try:

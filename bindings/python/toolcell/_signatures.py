@@ -40,6 +40,8 @@ def parser_for(handler: Callable[..., Any], schema: Mapping[str, Any]) -> Parse:
     return lambda text: ((), json.loads(text))
 
 
+#: Stands for a default that the function itself is left to fill in.
+_OWN_DEFAULT = object()
 _known: weakref.WeakKeyDictionary[object, dict[bool, Signature]] = weakref.WeakKeyDictionary()
 
 
@@ -68,13 +70,17 @@ def _read(function: Callable[..., Any], inner: Any) -> Signature:
     bound = frozenset(function.keywords if isinstance(function, functools.partial) else ())
 
     def collect(*positional: object, **keywords: object) -> object:
-        return positional, {key: value for key, value in keywords.items() if key not in bound}
+        given = ((key, value) for key, value in keywords.items() if value is not _OWN_DEFAULT)
+        return positional, {key: value for key, value in given if key not in bound}
 
     for attribute in "__module__", "__name__", "__qualname__", "__annotations__":
         if hasattr(inner, attribute):
             setattr(collect, attribute, getattr(inner, attribute))
     signature = inspect.signature(function)
     free = [each for each in signature.parameters.values() if each.name not in bound]
+    free = [
+        each if _has_plain_default(each) else each.replace(default=_OWN_DEFAULT) for each in free
+    ]
     vars(collect)["__signature__"] = signature.replace(parameters=free)
     try:
         adapter: pydantic.TypeAdapter[Any] = _adapter(collect)
@@ -85,6 +91,20 @@ def _read(function: Callable[..., Any], inner: Any) -> Signature:
         raise TypeError(f"the parameters of {name} must all be usable as keywords")
     description, is_async = inspect.getdoc(inner) or "", inspect.iscoroutinefunction(function)
     return Signature(name, description, schema, adapter.validator.validate_json, is_async)
+
+
+def _has_plain_default(parameter: inspect.Parameter) -> bool:
+    """A default that JSON cannot hold may be an agent, as in `def tool(n, agent=self)`."""
+    import pydantic_core
+    from pydantic.fields import FieldInfo
+
+    if parameter.default is parameter.empty or isinstance(parameter.default, FieldInfo):
+        return True
+    try:
+        pydantic_core.to_jsonable_python(parameter.default)
+    except (ValueError, pydantic_core.PydanticSerializationError):
+        return False
+    return True
 
 
 def _adapter(collect: Any) -> Any:

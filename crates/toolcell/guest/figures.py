@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import weakref
 from typing import Any
 
 from . import pictures, streams
 
 _pyplot: Any = None
-_saved_or_shown: weakref.WeakSet[Any] = weakref.WeakSet()
+_saved: weakref.WeakSet[Any] = weakref.WeakSet()
+#: The last figure that `show` or a script's end closed, unless a script has closed one since.
 _last_closed: Any = None
+_closed_by_earlier_script = False
 #: The figure that pyplot made up because none was open, until something is drawn on it.
 _placeholder: Any = None
+
+_HOW = "Figures close at plt.show() and when a script ends"
 
 
 def patch(pyplot: Any) -> None:
@@ -33,46 +38,54 @@ def patch(pyplot: Any) -> None:
     @functools.wraps(original_close)
     def close(*positional: Any, **keywords: Any) -> None:
         global _last_closed
-        if pyplot.get_fignums() and not _is_blank(current := original_gcf()):
-            _last_closed = current
+        if _drawn_figures():
+            _last_closed = None
         original_close(*positional, **keywords)
 
     @functools.wraps(original_savefig)
     def savefig(self: Any, *positional: Any, **keywords: Any) -> None:
-        figure = _meant_by_placeholder() if self is _placeholder else self
+        figure = _to_save(self)
         original_savefig(figure, *positional, **keywords)
-        _saved_or_shown.add(figure)
+        _saved.add(figure)
 
     def show(*_: object, **__: object) -> None:
         """Shows every open figure, and closes it."""
+        if not (figures := _drawn_figures()) and _last_closed and _closed_by_earlier_script:
+            print(f"No figure is open. {_HOW}. display(figure) shows one again.", file=sys.stderr)
         try:
-            for figure in _drawn_figures():
+            for figure in figures:
                 pictures.display(figure)
         finally:
-            close_all()
+            _close_all()
 
     pyplot.gcf, pyplot.close, pyplot.show = gcf, close, show
     pyplot.Figure.savefig = savefig
     pyplot.Figure.show = lambda self, *_, **__: pictures.display(self)
 
 
-def _meant_by_placeholder() -> Any:
-    """The figure to save when the script saves "the current one" and has not opened any."""
-    if _has_data(_placeholder) or (_placeholder.axes and not _last_closed):
-        return _placeholder
-    if _placeholder.axes or not _last_closed:
+def _to_save(figure: Any) -> Any:
+    """A script that finds an empty figure where it left a chart must not write a blank file."""
+    if figure is _placeholder and _is_blank(figure) and _last_closed:
+        if _closed_by_earlier_script:
+            print("No figure is open, so an earlier script's last one is saved.", file=sys.stderr)
+        return _last_closed
+    if figure is _placeholder:
+        is_mistaken = _is_blank(figure) or (_last_closed and not _has_data(figure))
+    else:  # Such as after `plt.figure("name")`, which now opens a new one.
+        is_mistaken = _last_closed and _is_blank(figure) and figure.canvas.manager
+    if is_mistaken:
         raise ValueError(
-            "nothing is drawn on the current figure, so it was not saved. Figures close at "
-            "plt.show() and when a script ends: finish a chart before that, or keep it in a "
-            "variable and call its savefig."
+            f"nothing is drawn on this figure, so it was not saved. {_HOW}: finish a chart before "
+            "that, or keep it in a variable and call its savefig."
         )
-    return _last_closed
+    return figure
 
 
 def _has_data(figure: Any) -> bool:
     own = figure.images, figure.lines, figure.patches, figure.artists, figure.texts, figure.legends
     return any(own) or any(
-        axes.has_data() or axes.containers or axes.texts or axes.tables or axes.artists
+        axes.has_data()
+        or any((axes.containers, axes.texts, axes.tables, axes.artists, axes.child_axes))
         for axes in figure.axes
     )
 
@@ -92,7 +105,7 @@ def show_unseen() -> None:
     failures = []
     for figure in _drawn_figures():
         try:
-            if figure not in _saved_or_shown:
+            if figure not in _saved and (figure.stale or figure not in pictures.shown_figures):
                 pictures.display(figure)
         except Exception as error:
             failures.append(error)
@@ -100,7 +113,18 @@ def show_unseen() -> None:
         streams.report(f"{len(failures)} open figure(s) could not be shown: {failures[0]}")
 
 
-def close_all() -> None:
-    if _pyplot.get_fignums():
-        with contextlib.suppress(Exception):  # A script's own `close_event` handler can raise.
-            _pyplot.close("all")
+def _close_all() -> None:
+    global _last_closed, _closed_by_earlier_script
+    if not _pyplot.get_fignums():
+        return
+    drawn, current = _drawn_figures(), _pyplot.gcf()
+    with contextlib.suppress(Exception):  # A script's own `close_event` handler can raise.
+        _pyplot.close("all")
+    if drawn:
+        _last_closed, _closed_by_earlier_script = current if current in drawn else drawn[-1], False
+
+
+def end_script() -> None:
+    global _closed_by_earlier_script
+    _close_all()
+    _closed_by_earlier_script = True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import Any
 
 LONGEST_SIDE = 2000
@@ -74,10 +75,14 @@ def _in_srgb(image: Any) -> Any:
 
 def _in_8_bits(image: Any) -> Any:
     """PIL's own conversion makes every value over 255 white."""
-    whites = {"F": (1, 255, 65535), "I": (255, 65535)}.get(image.mode, (65535,))
+    is_16_bit = image.mode.startswith("I;")
     image = image.convert("I").convert("F") if image.mode != "F" else image
     low, high = image.getextrema()
-    # The usual range that holds all values, or else their own.
-    black, white = next(((0, each) for each in whites if low >= 0 and high <= each), (low, high))
+    if not (math.isfinite(low) and math.isfinite(high)):
+        finite = [*filter(math.isfinite, memoryview(image.tobytes()).cast("f"))] or [0]
+        low, high = min(finite), max(finite)
+    # 32-bit modes have no range of their own: take a usual one that the values fill, or theirs.
+    usual = [white for white in (1, 255, 65535) if low >= 0 and white / 8 < high <= white]
+    black, white = (0, 65535) if is_16_bit else (0, usual[0]) if usual else (min(low, 0), high)
     scale = 255 / ((white - black) or 1)
     return image.point(lambda value: value * scale + (0.5 - black * scale)).convert("L")

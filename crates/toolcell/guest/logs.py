@@ -29,11 +29,14 @@ def patch_logging(logging: Any) -> None:
     @functools.wraps(original)
     def basicConfig(**settings: Any) -> None:
         global _earlier_disable
-        caller = sys._getframe(1).f_code.co_filename
-        # A library's call must not replace the handlers that a script chose.
-        if caller.startswith("<script-") or imports.is_in_workspace(caller):
+        caller = sys._getframe(1).f_code
+        is_helper = caller.co_name != "<module>" and imports.is_in_workspace(caller.co_filename)
+        # A library's call, or one made by an import, must not replace what a script has chosen.
+        if caller.co_filename.startswith("<script-") or is_helper:
             if all(handler in _earlier_handlers for handler in logging.root.handlers):
                 settings["force"] = True
+                if _earlier_handlers and logging.root.level > logging.WARNING:
+                    settings.setdefault("level", logging.WARNING)
             if logging.root.manager.disable == _earlier_disable:
                 logging.disable(_earlier_disable := logging.NOTSET)
         original(**settings)

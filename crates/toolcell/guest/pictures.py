@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,8 @@ from .tools import Media, ToolResult
 
 _MOST = 20
 _ENDINGS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".tif", ".tiff", ".bmp")
+
+shown_figures: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def display(thing: Any) -> None:
@@ -42,7 +45,9 @@ def _names_image(thing: object) -> bool:
 
 def _draw(figure: Any) -> bytes:
     dpi = min(figure.dpi, 0.9 * images.LONGEST_SIDE / max(figure.get_size_inches()))
-    figure.savefig(data := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    figure.canvas.print_figure(data := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    shown_figures.add(figure)
+    figure.stale = False  # matplotlib sets it again at any change.
     return images.fit(data.getvalue())  # A label outside the figure makes the image larger.
 
 

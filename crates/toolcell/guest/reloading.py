@@ -7,6 +7,7 @@ came from the old module keep its code and its globals, which `importlib.reload`
 from __future__ import annotations
 
 import builtins
+import contextlib
 import functools
 import importlib
 import importlib.machinery
@@ -26,6 +27,7 @@ _CLOCK_TICK_NS = 2_000_000_000
 
 #: The workspace modules in `sys.modules`, by name.
 _loaded: dict[str, Loader] = {}
+_top_names: set[str] = set()
 #: Those found up to date during the outermost import, which the imports within it need not check.
 _up_to_date: set[Loader] = set()
 
@@ -44,8 +46,13 @@ class Loader(importlib.machinery.SourceFileLoader):
         self.stamp = _stamp(path)
         self.source = self.get_data(path)
         # `runpy` also loads code, and makes of it no module in `sys.modules`.
-        if getattr(sys.modules.get(self.name), "__loader__", None) is self:
+        if getattr(module := sys.modules.get(self.name), "__loader__", None) is self:
             _loaded[self.name] = self
+            _top_names.add(self.name.partition(".")[0])
+            # A package that is loaded again keeps those of its submodules that are not.
+            for name in _modules_within(self.name) if path.endswith("/__init__.py") else ():
+                if name.rpartition(".")[0] == self.name:
+                    vars(module).setdefault(name.rpartition(".")[2], sys.modules[name])
         # The true time, in whole seconds, would let old bytecode pass for a file just rewritten.
         return {"mtime": zlib.crc32(self.source), "size": len(self.source)}
 
@@ -75,7 +82,8 @@ def _named(name: str, members: Iterable[str] = ()) -> set[Loader]:
     return {_loaded[each] for each in names if each in _loaded}
 
 
-def _unload_stale(wanted: set[Loader]) -> None:
+def _unload_stale(wanted: set[Loader]) -> list[str]:
+    """Also looks at all that these import, and returns the names of what it has unloaded."""
     reached: set[Loader] = set()
     while wanted := wanted - reached - _up_to_date:
         reached |= wanted
@@ -84,9 +92,11 @@ def _unload_stale(wanted: set[Loader]) -> None:
     while more := {each for each in reached - stale if each.imports & stale}:
         stale |= more
     _up_to_date.update(reached - stale)
-    for loader in stale:
-        if _loaded.get(loader.name) is loader and _can_unload(loader.name):
-            _unload(loader.name)
+    names = [each.name for each in stale if _loaded.get(each.name) is each]
+    unloaded = sorted(filter(_can_unload, names))
+    for name in unloaded:
+        _unload(name)
+    return unloaded
 
 
 def _modules_within(package: str) -> list[str]:
@@ -99,42 +109,47 @@ def _can_unload(name: str) -> bool:
     specs = [getattr(module, "__spec__", None) for module in modules]
     return not any(
         isinstance(spec.loader, importlib.machinery.ExtensionFileLoader)
-        or (f"{spec.name}.".startswith(f"{name}.") and getattr(spec, "_initializing", False))
+        or (spec.name == name and getattr(spec, "_initializing", False))
         for spec in specs
         if spec
     )
 
 
 def _unload(name: str) -> None:
-    """A package's submodules go too, as the new package would lack them as attributes."""
-    package, _, member = name.rpartition(".")
-    if name in sys.modules and getattr(sys.modules.get(package), member, None) is sys.modules[name]:
+    del _loaded[name]
+    module, (package, _, member) = sys.modules.pop(name, None), name.rpartition(".")
+    if module and getattr(sys.modules.get(package), member, None) is module:
         delattr(sys.modules[package], member)  # `from package import member` would find it there.
-    for each in _modules_within(name):
-        del sys.modules[each]
-        _loaded.pop(each, None)
 
 
 def _import_afresh(name: str, members: Iterable[str], load: Callable[[], Any]) -> Any:
     caller = sys._getframe(2)
     # An import within a function is made anew at each call, so its module does not depend on it.
     importer = caller.f_code.co_name == "<module>" and caller.f_globals.get("__loader__")
-    wanted = _named(name, members)
-    if not isinstance(importer, Loader):
-        _up_to_date.clear()
-        if not members:  # `import package` also gives the submodules that were loaded earlier.
-            top = name.partition(".")[0]
-            wanted |= {each for key, each in _loaded.copy().items() if key.startswith(f"{top}.")}
-    _unload_stale(wanted)
-    module = load()
     if isinstance(importer, Loader):
+        _unload_stale(_named(name, members))
+        module = load()
         importer.imports |= _named(name, members)
+        return module
+
+    _up_to_date.clear()
+    wanted, top = _named(name, members), name.partition(".")[0]
+    if not members:  # `import package` also gives the submodules that were loaded earlier.
+        wanted |= {each for key, each in _loaded.copy().items() if key.startswith(f"{top}.")}
+    unloaded = _unload_stale(wanted)
+    module = load()
+    for submodule in (each for each in unloaded if "." in each):
+        with contextlib.suppress(Exception):  # It was not asked for, so it may fail unheard.
+            _original_import_module(submodule)
     return module
 
 
 def _import(
     name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
 ) -> Any:
+    # Most imports are of a library that is loaded, and some libraries make them in their hot paths.
+    if not level and name in sys.modules and name.partition(".")[0] not in _top_names:
+        return _original_import(name, globals, locals, fromlist, level)
     load = functools.partial(_original_import, name, globals, locals, fromlist, level)
     package = (globals or {}).get("__package__") if level else None
     # C code passes an empty list. pickle imports so, and needs the module that its objects are of.
@@ -149,6 +164,15 @@ def _import_module(name: str, package: str | None = None) -> Any:
     return _import_afresh(importlib.util.resolve_name(name, package), (), load)
 
 
+def _reload(module: Any) -> Any:
+    """`reload` refuses a module that is not the one in `sys.modules`, and an old one is not."""
+    if isinstance(loader := getattr(module, "__loader__", None), Loader):
+        sys.modules[loader.name] = module
+    _up_to_date.clear()
+    return _original_reload(module)
+
+
 # This file is loaded with the first workspace module, so other sessions' imports pay nothing.
 _original_import, _original_import_module = builtins.__import__, importlib.import_module
 builtins.__import__, importlib.import_module = _import, _import_module
+_original_reload, importlib.reload = importlib.reload, _reload

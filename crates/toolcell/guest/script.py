@@ -103,7 +103,7 @@ def run(number: int, source: str) -> bytes:
     if calls := sys.modules.get(_CALLS):
         calls.abandon()
     own = loop.descriptors() if (loop := sys.modules.get(_LOOP)) else ()
-    if unflushed.flush(own):
+    if unflushed.flush(own, source):
         status = status or 1
     troubles.update(disk.troubles(_workspace))
     streams.finish()
@@ -150,7 +150,7 @@ def tidy(number: int) -> None:
     namespace.pop("__warningregistry__", None)  # It would mute a line that warned last time.
     _restore_given_names()
     if figures := sys.modules.get(_FIGURES):
-        figures.close_all()
+        figures.end_script()
     imports.forget_listing()
     logs.end_script()
     streams.restore()

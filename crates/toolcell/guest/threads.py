@@ -19,6 +19,8 @@ _latest_script = 0
 # A script's number, and whether the main thread set it. It is a context variable because work also
 # moves between threads as a task, by `run_coroutine_threadsafe`, and that carries the context.
 _owner = contextvars.ContextVar[tuple[int, bool]]("script")
+# An owner that a thread has only for one job from a queue, and its owner before that.
+_lent = contextvars.ContextVar[tuple[tuple[int, bool], tuple[int, bool]]]("lent")
 
 
 def begin(script: int) -> None:
@@ -93,19 +95,33 @@ def patch_pool(module: Any) -> None:
 
 
 def patch_queue(queue: Any) -> None:
-    """For a pool that a script made by hand: a worker moves on to the script that feeds it."""
-    put, get = queue.Queue._put, queue.Queue._get
+    """For a pool that a script made by hand: until its next `get`, a worker that takes a job from
+    a later script works for that one. A backlog counts whole for the script that began it."""
+    original_get = queue.Queue.get
+
+    def get(self: Any, block: bool = True, timeout: float | None = None) -> object:
+        if (lent := _lent.get(None)) and _owner.get(None) is lent[0]:
+            _owner.set(lent[1])
+        return original_get(self, block, timeout)
+
+    queue.Queue.get = get
+    for cls in queue.Queue, queue.LifoQueue, queue.PriorityQueue:
+        _lend_at_get(cls, cls._put, cls._get)
+
+
+def _lend_at_get(cls: Any, put: Any, get: Any) -> None:
+    """These two methods run under the queue's lock."""
 
     def put_noting(self: Any, item: object) -> None:
+        if not self._qsize():
+            self._toolcell_script = _script()
         put(self, item)
-        vars(self).setdefault("_toolcell_scripts", queue.deque()).append(_script())
 
-    def get_adopting(self: Any) -> object:
-        item, scripts, script = get(self), vars(self).get("_toolcell_scripts", ()), 0
-        while len(scripts) > self._qsize():  # More than one if the queue was emptied by hand.
-            script = scripts.popleft()
+    def get_lending(self: Any) -> object:
+        script = getattr(self, "_toolcell_script", 0)
         if script > _script() and not _is_main_thread():
-            _owner.set((script, False))
-        return item
+            _lent.set((owner := (script, False), (_script(), False)))
+            _owner.set(owner)
+        return get(self)
 
-    queue.Queue._put, queue.Queue._get = put_noting, get_adopting
+    cls._put, cls._get = put_noting, get_lending

@@ -26,7 +26,7 @@ _writers: list[Callable[[], Any]] = []
 _failing: set[int] = set()
 
 
-def flush(own: tuple[int, ...]) -> bool:
+def flush(own: tuple[int, ...], source: str) -> bool:
     """Reports each file that newly fails, and returns whether any did. `own` are the loop's."""
     global _files, _writers, _quiet, _failing
     table = descriptors.poll()
@@ -37,8 +37,10 @@ def flush(own: tuple[int, ...]) -> bool:
         _quiet, _files, _writers, _failing = (table, own), set(), [], set()
         return False
     files = _written_files(opened)
-    # Searching the heap is slow, so its result serves until a file is opened or closed.
-    if files and (files != _files or not all(_is_open(writer()) for writer in _writers)):
+    # Searching the heap is slow, so its result serves until a file is opened or closed, or a script
+    # may have put a new file object on an old descriptor.
+    may_wrap = any(word in source for word in ("open(", "TextIOWrapper", "Buffered"))
+    if files and (may_wrap or files != _files or not all(_is_open(each()) for each in _writers)):
         found = [thing for thing in gc.get_objects() if issubclass(type(thing), _WRITERS)]
         _writers = [_weakref.ref(thing) for thing in found if _is_open(thing)]
     _files = files

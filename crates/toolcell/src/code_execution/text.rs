@@ -248,7 +248,9 @@ fn join(parts: impl IntoIterator<Item = String>) -> String {
 /// What the script has printed since the last look. The error comes last, and keeps its share.
 fn output(script: &Script, value: Option<&str>, room: usize) -> String {
     let [stdout, stderr] = script.journal.take_unread();
-    let stdout = stdout + value.unwrap_or_default();
+    let log = script.journal.take_folded().then(|| script.journal.log().ok()).flatten();
+    let folded = log.map(|log| format!("[All lines are in {}.]\n", log.display()));
+    let stdout = stdout + &folded.unwrap_or_default() + value.unwrap_or_default();
     let (stdout, stderr) = (stdout.trim_end(), stderr.trim_end());
     let label = if stdout.is_empty() || stderr.is_empty() { "" } else { "[stderr]" };
     let room = room.saturating_sub(label.len() + 2);

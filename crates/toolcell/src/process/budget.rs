@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::io;
 use std::path::Path;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::procfs::{self, Pid};
-
 /// A runner that grew this recently counts as growing.
 const RECENT: Duration = Duration::from_secs(1);
 /// Smaller changes are noise.
-const GROWTH: u64 = 1 << 20;
+const GROWTH: u64 = 256 << 10;
+/// An idle session loses all its variables, so it gives way only past the limit and this part of it.
+/// Otherwise a mere correction of its figure could cost them, just after a script had been stopped.
+const IDLE_SLACK: u64 = 16;
 /// A script that writes to pages that it shares with its copy takes memory and shows no growth. So
 /// near the limit, a running script is measured exactly this often.
 const EXACT_INTERVAL: Duration = Duration::from_millis(250);
@@ -24,41 +24,47 @@ pub type Key = u64;
 pub struct Budget {
     pub limit: u64,
     ledger: Mutex<Ledger>,
-    /// Held while runners are chosen, so that one excess is not paid for twice.
-    choosing: Mutex<()>,
 }
 
 #[derive(Default)]
 struct Ledger {
     accounts: HashMap<Key, Account>,
+    /// What all accounts count for. Until they are measured exactly, it is on the low side.
     total: u64,
+    /// Their resident memory, which is on the high side.
+    resident: u64,
     last_key: Key,
 }
 
 /// One interpreter's memory, with its descendants and its copy.
 #[derive(Default)]
 struct Account {
-    tree: Vec<Pid>,
-    copy: Option<Pid>,
+    processes: usize,
     held: Usage,
     /// What it held when its script began or, if idle, when all were last within the limit.
     before: Usage,
     measured_exactly: Option<Instant>,
     grew: Option<Instant>,
+    /// Its resident memory then, or the least since, so that many small steps add up.
+    grew_to: u64,
     is_running: bool,
     must_give_way: bool,
     driver: Option<Waker>,
 }
 
 /// Resident memory is quick to read. It counts pages that forks share in full, and leaves the copy
-/// out. The correction for both comes from the last exact measurement, which is slow.
+/// out. The correction is for both.
 #[derive(Clone, Copy, Default)]
-struct Usage {
+pub struct Usage {
     resident: u64,
     correction: i64,
 }
 
 impl Usage {
+    pub fn new(resident: u64, bytes: u64) -> Self {
+        Self { resident, correction: bytes as i64 - resident as i64 }
+    }
+
     fn bytes(self) -> u64 {
         self.resident.saturating_add_signed(self.correction)
     }
@@ -80,10 +86,11 @@ impl Account {
         self.held.bytes() - if self.must_give_way { self.freed_by_stop() } else { 0 }
     }
 
-    fn hold(&mut self, held: Usage, now: Instant) {
-        if held.bytes() >= self.held.bytes() + GROWTH {
-            self.grew = Some(now);
+    fn hold(&mut self, held: Usage) {
+        if held.resident >= self.grew_to + GROWTH {
+            (self.grew, self.grew_to) = (Some(Instant::now()), held.resident);
         }
+        self.grew_to = self.grew_to.min(held.resident);
         self.held = held;
     }
 }
@@ -93,24 +100,30 @@ impl Ledger {
     fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Account) -> T) -> Option<T> {
         let account = self.accounts.get_mut(&key)?;
         self.total -= account.counted();
+        self.resident -= account.held.resident;
         let changed = change(account);
         self.total += account.counted();
+        self.resident += account.held.resident;
         Some(changed)
     }
 
     /// Those that are growing come first, then those that have grown, and the largest idle one last.
     fn choose(&mut self, limit: u64, now: Instant) {
         let rank = |(key, account): (&Key, &Account)| {
-            let growth = Some(account.growth()).filter(|growth| *growth >= GROWTH);
             let is_growing = account.grew.is_some_and(|grew| now - grew < RECENT);
-            (growth.is_some() && is_growing, growth, account.freed_by_stop(), *key)
+            (is_growing, account.growth() / GROWTH, account.held.bytes(), *key)
         };
         let mut ranked = Vec::from_iter(self.accounts.iter().map(rank));
         ranked.sort();
-        while let Some((.., freed, key)) = ranked.pop().filter(|_| self.total > limit) {
+        while let Some((.., key)) = ranked.pop().filter(|_| self.total > limit) {
+            let is_far_over = self.total - limit > limit / IDLE_SLACK;
             self.update(key, |account| {
-                account.must_give_way |= freed > 0;
-                account.driver.take().into_iter().for_each(Waker::wake);
+                let pays =
+                    if account.is_running { account.growth() >= GROWTH } else { is_far_over };
+                if pays {
+                    account.must_give_way = true;
+                    account.driver.take().into_iter().for_each(Waker::wake);
+                }
             });
         }
     }
@@ -120,7 +133,7 @@ impl Budget {
     /// Without a limit it takes 3/4 of the machine or container.
     pub fn new(limit: Option<u64>) -> Self {
         let limit = limit.unwrap_or_else(|| available_memory() / 4 * 3);
-        Self { limit, ledger: Mutex::default(), choosing: Mutex::default() }
+        Self { limit, ledger: Mutex::default() }
     }
 
     /// A new account. That of a copy which takes over starts with what its `original` had before
@@ -128,15 +141,19 @@ impl Budget {
     pub fn open(&self, original: Option<Key>) -> Key {
         let mut ledger = self.ledger.lock();
         let held = original.and_then(|key| ledger.accounts.get(&key)).map(|old| old.before);
-        let (held, key) = (held.unwrap_or_default(), ledger.last_key + 1);
-        ledger.accounts.insert(key, Account { held, before: held, ..Account::default() });
-        (ledger.last_key, ledger.total) = (key, ledger.total + held.bytes());
+        ledger.last_key += 1;
+        let (held, key) = (held.unwrap_or_default(), ledger.last_key);
+        ledger.accounts.insert(key, Account::default());
+        ledger.update(key, |account| {
+            (account.held, account.before, account.grew_to) = (held, held, held.resident);
+        });
         key
     }
 
     pub fn close(&self, key: Key) {
         let mut ledger = self.ledger.lock();
-        ledger.total -= ledger.accounts.remove(&key).map_or(0, |account| account.counted());
+        ledger.update(key, |account| *account = Account::default());
+        ledger.accounts.remove(&key);
     }
 
     pub fn count(&self) -> usize {
@@ -173,60 +190,57 @@ impl Budget {
         self.ledger.lock().update(key, ask).unwrap_or(false)
     }
 
-    /// Whether its figure is too rough for how near all are to the limit. Below half of it, even
-    /// copies that share nothing with their interpreters would fit.
+    /// Below half of the limit, even copies that share nothing with their interpreters would fit.
+    pub fn is_near_limit(&self) -> bool {
+        self.ledger.lock().resident > self.limit / 2
+    }
+
+    /// Whether its figure is too rough for how near all are to the limit.
     pub fn wants_exact(&self, key: Key) -> bool {
-        let ledger = self.ledger.lock();
         let is_stale = |account: &Account| {
-            account
-                .measured_exactly
-                .is_none_or(|at| account.is_running && at.elapsed() > EXACT_INTERVAL)
+            // While scripts grow the host has little processor time, and needs it to stop them.
+            let is_growing = account.grew.is_some_and(|grew| grew.elapsed() < EXACT_INTERVAL);
+            !(is_growing && account.processes == 1)
+                && account
+                    .measured_exactly
+                    .is_none_or(|at| account.is_running && at.elapsed() > EXACT_INTERVAL)
         };
-        ledger.total > self.limit / 2 && ledger.accounts.get(&key).is_some_and(is_stale)
+        self.is_near_limit() && self.ledger.lock().accounts.get(&key).is_some_and(is_stale)
     }
 
-    /// Notes the resident memory of an interpreter and its descendants. If all runners are then over
-    /// the limit, it chooses some to give way, and may block for as long as they are large.
-    pub fn record(&self, key: Key, tree: Vec<Pid>, copy: Option<Pid>, resident: u64) {
+    /// Notes a quick measurement of an interpreter and its descendants. The last correction holds
+    /// while their number does. Otherwise they count for the `least` that they can have.
+    pub fn record(&self, key: Key, processes: usize, resident: u64, least: u64) {
+        self.change(key, |account| {
+            if account.processes != processes {
+                (account.processes, account.measured_exactly) = (processes, None);
+            }
+            account.hold(match account.measured_exactly {
+                Some(_) => Usage { resident, ..account.held },
+                None => Usage::new(resident, least),
+            });
+        });
+    }
+
+    pub fn record_exact(&self, key: Key, held: Usage) {
+        self.change(key, |account| {
+            if !account.is_running {
+                account.before.correction = held.correction; // A better figure is no growth.
+            }
+            account.hold(held);
+            account.measured_exactly = Some(Instant::now());
+        });
+    }
+
+    /// It measures nothing more before it chooses, as the others go on growing meanwhile.
+    fn change(&self, key: Key, change: impl FnOnce(&mut Account)) {
         let mut ledger = self.ledger.lock();
-        ledger.update(key, |account| {
-            if account.tree.len() != tree.len() {
-                (account.measured_exactly, account.held.correction) = (None, 0);
-            }
-            (account.tree, account.copy) = (tree, copy);
-            account.hold(Usage { resident, ..account.held }, Instant::now());
-        });
-        if ledger.total <= self.limit {
-            if let Some(idle) = ledger.accounts.get_mut(&key).filter(|it| !it.is_running) {
-                idle.before = idle.held;
-            }
-            return;
+        ledger.update(key, change);
+        if ledger.total > self.limit {
+            ledger.choose(self.limit, Instant::now());
+        } else if let Some(idle) = ledger.accounts.get_mut(&key).filter(|it| !it.is_running) {
+            idle.before = idle.held;
         }
-        drop(ledger);
-        let _choosing = self.choosing.lock();
-        let is_rough = |(key, account): (&Key, &Account)| {
-            (account.measured_exactly.is_none() && !account.must_give_way).then_some(*key)
-        };
-        let rough = Vec::from_iter(self.ledger.lock().accounts.iter().filter_map(is_rough));
-        for key in rough.into_iter().take_while(|_| self.ledger.lock().total > self.limit) {
-            self.measure_exactly(key).ok(); // Its own sample fails too, and stops it.
-        }
-        self.ledger.lock().choose(self.limit, Instant::now());
-    }
-
-    pub fn measure_exactly(&self, key: Key) -> io::Result<()> {
-        let processes = self.ledger.lock().update(key, |it| (it.tree.clone(), it.copy));
-        let Some((tree, copy)) = processes.filter(|(tree, _)| !tree.is_empty()) else {
-            return Ok(());
-        };
-        let resident = procfs::sum(&tree, procfs::anonymous_memory)?;
-        let exact = procfs::sum(tree.iter().chain(&copy), procfs::proportional_memory)?;
-        self.ledger.lock().update(key, |account| {
-            let now = Instant::now();
-            account.hold(Usage { resident, correction: exact as i64 - resident as i64 }, now);
-            account.measured_exactly = Some(now);
-        });
-        Ok(())
     }
 }
 
@@ -262,6 +276,7 @@ mod tests {
                 .accounts
                 .insert(key, Account { is_running, before, held, grew, ..Account::default() });
             ledger.total += held.bytes();
+            ledger.resident += held.resident;
         }
         // A second look must not choose more.
         (0..2).for_each(|_| ledger.choose(limit << 20, now));
@@ -277,8 +292,9 @@ mod tests {
         assert_eq!(chosen(900, &all), [4]);
         assert_eq!(chosen(850, &all), [3, 4]);
         assert_eq!(chosen(800, &all), [1, 2, 3, 4]);
-        assert_eq!(chosen(500, &all), [0, 1, 2, 3, 4]);
-        assert_eq!(chosen(600, &[idle, (false, 90, 110, 0)]), [1], "a thread grew");
-        assert_eq!(chosen(600, &[idle, (false, 110, 110, 9), (true, 50, 50, 9)]), [0]);
+        assert_eq!(chosen(450, &all), [0, 1, 2, 3, 4]);
+        assert_eq!(chosen(550, &[idle, (false, 110, 110, 0)]), [1], "a thread grows");
+        assert!(chosen(600, &[idle, (false, 110, 110, 9)]).is_empty());
+        assert_eq!(chosen(600, &[idle, (false, 110, 110, 9), (true, 50, 50, 0)]), [0]);
     }
 }

@@ -106,14 +106,6 @@ pub fn proportional_memory(pid: Pid) -> io::Result<u64> {
     kilobytes(&rollup, &["Pss_Anon", "Pss_Shmem"]).map_or_else(|| anonymous_memory(pid), Ok)
 }
 
-/// One of those two measures, for several processes.
-pub fn sum<'a>(
-    pids: impl IntoIterator<Item = &'a Pid>,
-    measure: fn(Pid) -> io::Result<u64>,
-) -> io::Result<u64> {
-    pids.into_iter().copied().map(measure).sum()
-}
-
 /// The sum of these fields, in bytes.
 fn kilobytes(text: &str, keys: &[&str]) -> Option<u64> {
     keys.iter().map(|key| Some(field(text, key)?.parse::<u64>().ok()? * 1024)).sum()

@@ -2,13 +2,13 @@
 //! `RLIMIT_NPROC` is per user, and cgroups need privileges.
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::budget::{Budget, Key};
+use super::budget::{Budget, Key, Usage};
 use super::procfs::{self, Pid};
 use crate::settings::{Settings, size};
 
@@ -25,6 +25,13 @@ fn processor_time(pid: Pid) -> Option<Duration> {
     is_known.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
+#[derive(Clone, Copy)]
+pub struct Pids {
+    pub interpreter: Pid,
+    pub copy: Option<Pid>,
+    pub template: Pid,
+}
+
 /// Measures one interpreter. An error says which limit it has passed, or could not be measured.
 pub struct Meter {
     settings: Arc<Settings>,
@@ -32,6 +39,8 @@ pub struct Meter {
     key: Key,
     /// The interpreter and its processor time at the last sample, if it had no descendant.
     lone: Mutex<Option<(Pid, Duration)>>,
+    /// The template's memory, which the interpreter may still share.
+    inherited: OnceLock<u64>,
 }
 
 fn unmeasured(error: io::Error) -> String {
@@ -40,19 +49,18 @@ fn unmeasured(error: io::Error) -> String {
 
 impl Meter {
     pub fn new(settings: Arc<Settings>, budget: Arc<Budget>) -> Self {
-        Self { key: budget.open(None), settings, budget, lone: Mutex::default() }
+        Self::with(budget.open(None), settings, budget)
     }
 
     /// For the copy that takes over. This one counts no more, though a sample may still hold it.
     pub fn hand_over(&self) -> Self {
         let key = self.budget.open(Some(self.key));
         self.budget.close(self.key);
-        Self {
-            key,
-            settings: self.settings.clone(),
-            budget: self.budget.clone(),
-            lone: Mutex::default(),
-        }
+        Self::with(key, self.settings.clone(), self.budget.clone())
+    }
+
+    fn with(key: Key, settings: Arc<Settings>, budget: Arc<Budget>) -> Self {
+        Self { key, settings, budget, lone: Mutex::default(), inherited: OnceLock::new() }
     }
 
     pub fn script_began(&self) {
@@ -64,11 +72,11 @@ impl Meter {
     }
 
     /// Checks an interpreter's own memory, which is quick.
-    pub fn glance(&self, pid: Pid, copy: Option<Pid>, has_children: bool) -> Result<(), String> {
-        let resident = procfs::anonymous_memory(pid).map_err(unmeasured)?;
+    pub fn glance(&self, pids: Pids, has_children: bool) -> Result<(), String> {
+        let resident = procfs::anonymous_memory(pids.interpreter).map_err(unmeasured)?;
         self.check_memory(resident)?;
         if !has_children {
-            self.budget.record(self.key, vec![pid], copy, resident);
+            self.record(pids, &[resident]);
         }
         Ok(())
     }
@@ -86,13 +94,18 @@ impl Meter {
             && !self.budget.wants_exact(self.key)
     }
 
+    pub fn is_near_total(&self) -> bool {
+        self.budget.is_near_limit()
+    }
+
     /// How many runners the runtime has.
     pub fn count(&self) -> usize {
         self.budget.count()
     }
 
     /// Checks the interpreter and its descendants. It may block for as long as they are large.
-    pub fn sample(&self, pid: Pid, copy: Option<Pid>) -> Result<(), String> {
+    pub fn sample(&self, pids: Pids) -> Result<(), String> {
+        let pid = pids.interpreter;
         let processes = self.settings.process_limit;
         let threads = processes.saturating_mul(THREADS_PER_PROCESS);
         let time = processor_time(pid);
@@ -109,19 +122,33 @@ impl Meter {
             ));
         }
 
-        let resident = procfs::sum(&tree, procfs::anonymous_memory).map_err(unmeasured)?;
-        if resident > self.settings.memory_limit {
-            self.check_memory(procfs::anonymous_memory(pid).map_err(unmeasured)?)?;
-            // Forks share most pages, so the quick figure is too high.
-            self.check_memory(
-                procfs::sum(&tree, procfs::proportional_memory).map_err(unmeasured)?,
-            )?;
-        }
-        self.budget.record(self.key, tree, copy, resident);
-        if self.budget.wants_exact(self.key) {
-            self.budget.measure_exactly(self.key).map_err(unmeasured)?;
+        let measure = |pids: &[Pid], how: fn(Pid) -> io::Result<u64>| {
+            pids.iter().copied().map(how).collect::<io::Result<Vec<_>>>().map_err(unmeasured)
+        };
+        let each = measure(&tree, procfs::anonymous_memory)?;
+        self.check_memory(each[0])?;
+        let resident = self.record(pids, &each);
+        // Forks share most pages, so the quick figure is too high. Near a limit it will not do.
+        if resident > self.settings.memory_limit || self.budget.wants_exact(self.key) {
+            let own = measure(&tree, procfs::proportional_memory)?.iter().sum();
+            let copy: u64 =
+                measure(pids.copy.as_slice(), procfs::proportional_memory)?.iter().sum();
+            // Read again, as it may have grown much while it was measured.
+            let later: u64 = measure(&tree, procfs::anonymous_memory)?.iter().sum();
+            self.budget.record_exact(self.key, Usage::new(resident.max(later), own + copy));
+            self.check_memory(own)?;
         }
         Ok(())
+    }
+
+    /// Takes each process's resident memory, and returns the sum.
+    fn record(&self, pids: Pids, each: &[u64]) -> u64 {
+        let template = || procfs::anonymous_memory(pids.template).unwrap_or(0);
+        let inherited = *self.inherited.get_or_init(template);
+        let least = each.iter().max().map_or(0, |largest| largest.saturating_sub(inherited));
+        let resident = each.iter().sum();
+        self.budget.record(self.key, each.len(), resident, least);
+        resident
     }
 
     fn check_memory(&self, held: u64) -> Result<(), String> {

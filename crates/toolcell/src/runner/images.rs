@@ -13,6 +13,8 @@ const MOST: usize = 20;
 const LONGEST_SIDE: usize = 2000;
 /// 5 MB in base64.
 const LARGEST: usize = 3_750_000;
+/// Of all together. Model APIs also limit a whole request, to as little as 20 MB.
+const MOST_BYTES: usize = 3 * LARGEST;
 
 #[derive(Default)]
 pub struct Images {
@@ -26,7 +28,11 @@ impl Images {
         if self.shown.len() + self.refusals.len() == MOST {
             return Err(frame.unexpected());
         }
+        let bytes: usize = self.shown.iter().map(|image| image.data.len()).sum();
         match mime_type(&frame.payload) {
+            Ok(_) if bytes + frame.payload.len() > MOST_BYTES => self.refusals.push(format!(
+                "An image was not shown: one script's images may have {MOST_BYTES} bytes together."
+            )),
             Ok(name) => {
                 self.shown.push(Media { mime_type: name.into(), data: frame.payload.to_vec() })
             }

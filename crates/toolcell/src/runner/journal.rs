@@ -127,6 +127,12 @@ impl Journal {
         })
     }
 
+    /// Whether lines of the standard output were folded since this was last called. Those of the
+    /// standard error are nearly always a progress bar.
+    pub(crate) fn take_folded(&self) -> bool {
+        mem::take(&mut self.0.lock().streams[Stream::Stdout as usize].plain.has_folded)
+    }
+
     pub(super) fn push(&self, stream: Stream, bytes: &[u8]) {
         let mut pages = self.0.lock();
         let limit = pages.output_limit;

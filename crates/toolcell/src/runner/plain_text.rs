@@ -23,6 +23,7 @@ pub struct PlainText {
     /// How many lines the present run has, and the last of them, which have not been passed on.
     run: (usize, VecDeque<String>),
     is_mid_line: bool,
+    pub has_folded: bool,
 }
 
 impl PlainText {
@@ -97,6 +98,7 @@ impl PlainText {
     fn end_run(&mut self, text: &mut String) {
         let (count, held) = mem::take(&mut self.run);
         if count > LONGEST_RUN {
+            self.has_folded = true;
             *text += &format!("[... {} more lines that end in \\r ...]\n", count - 2 * ENDS);
         }
         text.extend(held);

@@ -71,9 +71,8 @@ impl Sampler {
         interpreter: &Interpreter,
         done: &Done,
     ) -> Result<(), Death> {
-        if began.elapsed() >= GLANCE_AFTER {
-            let (pid, copy) = interpreter.pids();
-            self.meter.glance(pid, copy, done.has_children).map_err(Death::OverLimit)?;
+        if began.elapsed() >= GLANCE_AFTER || self.meter.is_near_total() {
+            self.meter.glance(interpreter.pids(), done.has_children).map_err(Death::OverLimit)?;
         }
         self.meter.script_ended().map_err(Death::OverLimit)
     }
@@ -92,14 +91,14 @@ impl Sampler {
         }
         let began = Instant::now();
         if self.deadline().is_some_and(|due| due <= began) {
-            let (meter, (pid, copy)) = (self.meter.clone(), interpreter.pids());
-            if !is_running && meter.is_dormant(pid) {
+            let (meter, pids) = (self.meter.clone(), interpreter.pids());
+            if !is_running && meter.is_dormant(pids.interpreter) {
                 self.due = on_the_beat(began + WHILE_IDLE.max(PER_DORMANT * meter.count() as u32));
                 return Poll::Ready(None);
             }
             self.sampling = Some(tokio::task::spawn_blocking(move || {
                 let began = thread_time();
-                (meter.sample(pid, copy).err().map(died), thread_time() - began)
+                (meter.sample(pids).err().map(died), thread_time() - began)
             }));
         }
         let Some(sampling) = &mut self.sampling else { return Poll::Pending };

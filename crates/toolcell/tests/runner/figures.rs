@@ -41,6 +41,8 @@ async fn a_figure_is_shown_at_the_end_of_a_script_that_succeeded_unless_it_was_s
         ("plt.plot([1, 2]); exit(0)", 1),
         ("plt.plot([1, 2]); await echo()", 1),
         ("plt.plot([1, 2]); display(plt.gcf())", 1),
+        ("plt.plot([1, 2]); display(plt.gcf()); plt.title('More')", 2),
+        ("plt.plot([1, 2]); plt.gcf().canvas.draw()", 1),
         ("plt.plot([1, 2]); plt.savefig('a.pdf')", 0),
         ("plt.plot([1, 2]); plt.close()", 0),
         ("plt.plot([1, 2]); 1 / 0", 0),
@@ -61,7 +63,7 @@ async fn savefig_with_no_open_figure_saves_the_last_one_closed_and_never_a_blank
         (&["plt.plot([1, 2], 'r'); plt.show(); plt.savefig('a.png')"][..], "red\n"),
         (&["plt.plot([1, 2], 'b')", "plt.savefig('a.png')"], "blue\n"),
         (
-            &["plt.plot([1, 2], 'r'); plt.close(); plt.tight_layout(); plt.gcf().savefig('a.png')"],
+            &["plt.plot([1, 2], 'r'); plt.show(); plt.tight_layout(); plt.gcf().savefig('a.png')"],
             "red\n",
         ),
         (
@@ -78,7 +80,12 @@ async fn savefig_with_no_open_figure_saves_the_last_one_closed_and_never_a_blank
         }
         assert_eq!(session.ok("colours('a.png')").await, colour, "{scripts:?}");
     }
-    let late_title = "plt.plot([1, 2]); plt.show(); plt.title('Late'); plt.savefig('none.png')";
-    assert_contains(&session.raises(late_title).await, "nothing is drawn");
+    for mistake in ["plt.show(); plt.title('Late')", "plt.show(); plt.figure(1)", "plt.close()"] {
+        let code = format!("plt.plot([1, 2]); {mistake}; plt.savefig('none.png')");
+        assert_contains(&session.raises(&code).await, "nothing is drawn");
+    }
+    session.ok("plt.plot([1, 2])").await;
+    assert_contains(&session.run("plt.savefig('a.png')").await.stderr, "an earlier script's");
+    assert_contains(&session.run("plt.show()").await.stderr, "No figure is open");
     assert!(session.runner.workspace().read("none.png").is_err());
 }

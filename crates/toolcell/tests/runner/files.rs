@@ -29,6 +29,15 @@ async fn a_file_is_flushed_whatever_its_descriptor() {
 }
 
 #[tokio::test]
+async fn a_new_file_object_on_an_earlier_scripts_descriptor_is_flushed() {
+    let session = Session::new();
+    session.ok("import io, os; number = os.open('out', os.O_CREAT | os.O_WRONLY)").await;
+    session.ok("raw = os.fdopen(number, 'wb'); raw.write(b'a')").await;
+    session.ok("text = io.TextIOWrapper(raw); text.write('b')").await;
+    assert_eq!(session.runner.workspace().read("out").unwrap(), b"ab");
+}
+
+#[tokio::test]
 async fn a_flush_that_fails_fails_its_script_and_no_later_one() {
     let session = Session::with(Settings { sandbox: None, file_limit: 100, ..settings() });
     for (path, cause) in [("/dev/full", "No space left on device"), ("big", "size limit")] {

@@ -30,6 +30,7 @@ async fn a_rewritten_module_is_loaded_again_by_an_import_and_by_nothing_else() {
         ("write('rates.py', 'VAT = 3'); print(importlib.import_module('rates').VAT)", "rates 3"),
         ("os.system('echo VAT = 4 >rates.py'); import rates; print(rates.VAT)", "4"),
         ("write('rates.py', 'VAT = 5'); print(importlib.reload(rates).VAT); import rates", "rates 5"),
+        ("write('rates.py', 'VAT = 6'); from rates import VAT; importlib.reload(rates)", "rates rates"),
         ("os.remove('rates.py')\ntry: import rates\nexcept ImportError: print('gone')", "gone"),
     ])
     .await;
@@ -67,9 +68,9 @@ async fn a_package_reloads_only_its_parts_that_changed() {
         ("write('kit/__init__.py'); write('kit/a.py', 'N = 1'); write('kit/b.py', 'from .a import N')", ""),
         ("write('kit/c.py'); from kit import b, c", "kit kit.a kit.b kit.c"),
         ("write('kit/a.py', 'N = 2'); from kit import b, c; print(b.N)", "kit.a kit.b 2"),
-        ("write('kit/a.py', 'N = 3'); import kit.a; print(kit.a.N)", "kit.a 3"),
-        ("write('kit/a.py', 'N = 4'); import kit; print(hasattr(kit, 'a'), hasattr(kit, 'c'))", "False True"),
-        ("write('kit/__init__.py', '# new'); import kit.c; kit.c", "kit kit.c"),
+        ("write('kit/a.py', 'N = 3'); import kit.a; print(kit.a.N)", "kit.a kit.b 3"),
+        ("write('kit/a.py', 'N = 4'); import kit; print(kit.a.N, kit.b.N)", "kit.a kit.b 4 4"),
+        ("write('kit/__init__.py', '# new'); import kit.c; kit.c, kit.a", "kit kit.b"),
         ("write('plain/m.py', 'N = 1'); from plain import m", "plain.m"),
         ("write('plain/m.py', 'N = 2'); from plain import m; print(m.N)", "plain.m 2"),
     ])

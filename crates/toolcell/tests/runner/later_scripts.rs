@@ -49,13 +49,13 @@ async fn uvloop_calls_tools_and_leaves_the_session_alive() {
 #[tokio::test]
 async fn each_scripts_first_basic_config_takes_effect_and_lasts_until_the_next() {
     let session = Session::new();
-    let library = "open(os.environ['TMPDIR'] + '/loud.py', 'w').write('import logging; logging.basicConfig()')
-sys.path.append(os.environ['TMPDIR']); import loud";
+    let library =
+        "open('loud.py', 'w').write('import logging; logging.basicConfig()'); import loud";
     for (code, stderr) in [
-        ("import logging, os, sys; logging.warning('a')", "WARNING:root:a\n"),
+        ("import logging; logging.warning('a')", "WARNING:root:a\n"),
         ("logging.basicConfig(level='INFO', format='1 %(message)s'); logging.info('b')", "1 b\n"),
         (library, ""),
-        ("logging.info('c'); logging.disable()", "1 c\n"),
+        ("logging.info('c'); logging.disable(); logging.root.setLevel('CRITICAL')", "1 c\n"),
         (
             "for n in 2, 3: logging.basicConfig(format=f'{n} %(message)s'); logging.error('d')",
             "2 d\n2 d\n",

@@ -56,6 +56,20 @@ async fn when_the_runtime_runs_short_the_script_that_grows_pays_and_not_a_larger
 }
 
 #[tokio::test]
+async fn a_session_that_grows_through_many_short_scripts_loses_only_the_last() {
+    let idle = Session::with(Settings { total_memory_limit: Some(200 * MIB), ..settings() });
+    idle.ok("held = b'x' * (150 << 20)").await;
+    let (growing, mut steps) = (idle.sibling(), 0);
+    growing.ok("held = []").await;
+    while growing.run("held.append(b'x' * (600 << 10))").await.state == Kept {
+        steps += 1;
+        assert!(steps < 100);
+    }
+    assert_eq!(growing.number("held.pop() and len(held) + 1").await, steps);
+    assert_ending(&idle.run("len(held)").await, Finished, 0, false, Kept);
+}
+
+#[tokio::test]
 async fn many_scripts_that_grow_at_once_are_all_held_to_the_total() {
     let idle = Session::with(Settings { total_memory_limit: Some(300 * MIB), ..settings() });
     idle.ok("held = b'x' * (100 << 20)").await;

@@ -59,6 +59,8 @@ async fn an_image_is_shown_upright_and_with_its_true_tones() {
         ("0, 257, 514", "uint16", "[0, 1, 2]"),
         ("0, 32896, 65535", "int32", "[0, 128, 255]"),
         ("0, .2, 1", "float32", "[0, 51, 255]"),
+        ("numpy.nan, .3, 1.5", "float32", "[0, 51, 255]"),
+        ("0, 60, 300", "int32", "[0, 51, 255]"),
         ("-50, -30, 50", "float32", "[0, 51, 255]"),
     ] {
         let make = format!("image = Image.fromarray(numpy.array([[{values}]], '{kind}'))");
@@ -107,6 +109,9 @@ async fn too_many_damaged_or_unknown_images_raise() {
     let result = session.run(&format!("for _ in range(21): display({GIF})")).await;
     assert_eq!(result.images.len(), 20);
     assert_contains(&result.stderr, "ValueError: a script can show 20 images");
+    let result = session.run(&format!("for _ in range(4): display({GIF}.ljust(3_750_000))")).await;
+    assert_eq!(result.images.len(), 3);
+    assert_contains(&result.stderr, "bytes together");
     let half = "import PIL.Image; PIL.Image.effect_noise((99, 99), 50).save('a.png')
 display(open('a.png', 'rb').read(3000))";
     assert_contains(&session.raises(half).await, "cut short");

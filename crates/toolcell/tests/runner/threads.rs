@@ -51,6 +51,27 @@ async fn work_of_one_script_calls_no_tool_during_another_but_a_later_script_can_
 }
 
 #[tokio::test]
+async fn an_old_thread_works_for_a_later_script_only_until_its_next_look_at_the_queue() {
+    let session = Session::new();
+    session.ok(&format!("{SETUP}\ngo.set()")).await;
+    for kind in ["Queue", "LifoQueue", "PriorityQueue"] {
+        let poll = format!(
+            "orders = queue.{kind}()
+def poll():
+    orders.get(); late()
+    try: orders.get_nowait()
+    except queue.Empty: late()
+thread(poll)"
+        );
+        session.ok(&poll).await;
+        assert_eq!(
+            session.ok("orders.put(1); print(told.get(), told.get())").await,
+            "sent refused\n"
+        );
+    }
+}
+
+#[tokio::test]
 async fn the_backlog_of_a_script_that_was_stopped_calls_no_tool() {
     let session = Session::new();
     session.ok(SETUP).await;

@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::descriptors::{Reservation, describe, shortage};
 use super::family::Member;
 use super::procfs::Pid;
+use super::usage::Pids;
 use super::{Template, output_pipes};
 use crate::channel::{Broken, Channel, Frame, Kind};
 use crate::lifecycle::Death;
@@ -146,9 +147,12 @@ impl Interpreter {
         home.visit() == self.folders
     }
 
-    /// Its own id and its copy's.
-    pub fn pids(&self) -> (Pid, Option<Pid>) {
-        (self.process.pid, self.copy.as_ref().map(|copy| copy.process.pid))
+    pub fn pids(&self) -> Pids {
+        Pids {
+            interpreter: self.process.pid,
+            copy: self.copy.as_ref().map(|copy| copy.process.pid),
+            template: self.template.family.template,
+        }
     }
 
     pub fn interrupt(&self) {

@@ -192,6 +192,10 @@ async fn empty_fields_count_as_left_out_and_numbers_and_booleans_may_be_text() {
 
 #[tokio::test]
 async fn text_with_bare_carriage_returns_reaches_the_model_whole() {
-    let reply = Agent::new().run(r"print('Do not ship order 12.\rThanks')").await;
+    let agent = Agent::new();
+    let reply = agent.run(r"print('Do not ship order 12.\rThanks')").await;
     assert_eq!(reply.text, "Do not ship order 12.\nThanks");
+    let folded = agent.run(r"print(*range(30), sep='\r')").await.text;
+    assert!(folded.ends_with("\n28\n29\n[All lines are in .toolcell/py-2.log.]"), "{folded}");
+    assert_eq!(agent.tool.workspace().read(".toolcell/py-2.log").unwrap().len(), 80);
 }
