@@ -1,33 +1,34 @@
-//! Any bytes, cut into reads in any way, give the same frames, and those encode to the same bytes.
+//! Any bytes, cut into reads in any way, give the same messages, and those survive being encoded.
 #![no_main]
 
-#[allow(dead_code)]
-#[path = "../../crates/toolcell/src/channel/frame.rs"]
-mod frame;
+use toolcell_protocol::{Frame, FrameError, FromInterpreter, encode};
 
-/// The frames encoded again, and whether the rest was refused.
-fn decode(bytes: &[u8], read_size: usize) -> (Vec<u8>, bool) {
-    let (mut inbox, mut encoded) = (bytes::BytesMut::new(), Vec::new());
+const LIMIT: usize = 200;
+
+/// Each frame's message encoded again, and whether the rest was refused.
+fn decode(bytes: &[u8], read_size: usize) -> (Vec<Result<Vec<u8>, FrameError>>, bool) {
+    let (mut inbox, mut messages) = (bytes::BytesMut::new(), Vec::new());
     for read in bytes.chunks(read_size) {
         inbox.extend(read);
         loop {
-            match frame::take(&mut inbox, 100) {
-                Ok(Some(frame::Frame { kind, number, payload })) => {
-                    assert!(kind != frame::Kind::Call || payload.len() <= 100);
-                    encoded.extend(frame::header(kind, number, payload.len()));
-                    encoded.extend(payload);
+            match Frame::take(&mut inbox, LIMIT) {
+                Ok(Some(frame)) => {
+                    assert!(frame.size() <= LIMIT);
+                    messages.push(frame.decode::<FromInterpreter>().map(|it| encode(&it)));
                 }
                 Ok(None) => break,
-                Err(_) => return (encoded, true),
+                Err(_) => return (messages, true),
             }
         }
     }
-    (encoded, false)
+    (messages, false)
 }
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((read_size, bytes)) = input.split_first() else { return };
-    let whole = decode(bytes, usize::MAX);
-    assert!(bytes.starts_with(&whole.0));
-    assert_eq!(whole, decode(bytes, usize::from(*read_size) + 1));
+libfuzzer_sys::fuzz_target!(|input: (u8, &[u8])| {
+    let (read_size, bytes) = input;
+    let whole = decode(bytes, bytes.len().max(1));
+    assert_eq!(decode(bytes, usize::from(read_size) + 1), whole);
+    for frame in whole.0.into_iter().flatten() {
+        assert_eq!(decode(&frame, frame.len()), (vec![Ok(frame)], false));
+    }
 });

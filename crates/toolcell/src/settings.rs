@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use toolcell_protocol::{CallLimits, IMAGE_SIZE_LIMIT, SMALL_FRAME_LIMIT};
+
 const MIB: u64 = 1 << 20;
 
 /// The settings of a [`Runtime`](crate::Runtime) and all of its runners. Sizes are in bytes.
@@ -109,9 +111,20 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// The bytes of arguments that one script has in flight. Further calls queue.
-    pub(crate) fn argument_budget(&self) -> usize {
-        self.argument_limit.max(64 << 20)
+    /// What a script may have in flight. Further calls queue in the guest.
+    pub(crate) fn call_limits(&self) -> CallLimits {
+        let size = self.argument_limit.min(i32::MAX as usize);
+        CallLimits {
+            count: self.call_limit.max(1),
+            size,
+            size_setting: "--argument-limit".into(),
+            total_size: size.max(64 << 20) + SMALL_FRAME_LIMIT,
+        }
+    }
+
+    /// The longest frame that an interpreter may send.
+    pub(crate) fn frame_limit(&self) -> usize {
+        self.argument_limit.clamp(IMAGE_SIZE_LIMIT, i32::MAX as usize) + SMALL_FRAME_LIMIT
     }
 }
 

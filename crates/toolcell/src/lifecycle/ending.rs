@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::channel::Broken;
+use crate::channel::ChannelError;
 use crate::result::{Outcome, State};
 use crate::settings::{seconds, size};
 
@@ -48,10 +48,12 @@ pub enum Ending {
 pub enum Death {
     Exited(ExitStatus),
     /// It was alive, and was killed because its channel was of no more use.
-    Broke(Broken),
+    Broke(ChannelError),
     OverLimit(String),
     /// Without the template, its descendants could not be ended for certain.
     TemplateDied,
+    /// It was to be replaced by its copy, which had died.
+    CopyGone,
     /// It was idle, and the sandbox would not let it into folders that are made again.
     FoldersRemoved,
 }
@@ -177,19 +179,28 @@ impl Verdict {
     }
 }
 
+impl From<ChannelError> for Death {
+    fn from(error: ChannelError) -> Self {
+        Self::Broke(error)
+    }
+}
+
 impl fmt::Display for Death {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Exited(status) => {
                 write!(f, "python runtime exited unexpectedly {}", exit(*status))
             }
-            Self::Broke(Broken::Closed) => {
+            Self::Broke(ChannelError::Closed) => {
                 write!(f, "python runtime stopped reading its input, and was killed")
             }
             Self::Broke(broken) => write!(f, "python runtime was killed, because {broken}"),
             Self::OverLimit(limit) => write!(f, "{limit}"),
             Self::TemplateDied => {
                 write!(f, "python runtime was killed, because the process it was forked from died")
+            }
+            Self::CopyGone => {
+                write!(f, "python runtime was killed, because its rollback copy was gone")
             }
             Self::FoldersRemoved => write!(
                 f,

@@ -4,11 +4,10 @@ use std::io;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit};
+use toolcell_protocol::descriptors::LEAST_LIMIT;
 
 /// Left free for running sessions, which need some for each script, and for the host itself.
 const MARGIN: u64 = 40;
-/// The guest inherits the limit, and `guest/wire.py` has fixed descriptors below this.
-const LEAST_LIMIT: u64 = 207;
 
 /// The sum of all reservations. Runtimes share it, as they share the descriptors.
 static RESERVED: AtomicU64 = AtomicU64::new(0);

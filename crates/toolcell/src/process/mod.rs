@@ -15,7 +15,7 @@ use std::io::{self, PipeReader};
 use std::os::fd::OwnedFd;
 
 pub use budget::Budget;
-pub use interpreter::{Done, Interpreter, Message, Trouble};
+pub use interpreter::{Interpreter, Message};
 pub use program::Program;
 pub use template::{Python, Template};
 pub use usage::Meter;

@@ -2,16 +2,14 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::RawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::procfs::{self, Pid, Stat};
+use toolcell_protocol::descriptors::is_reserved;
 
-/// The standard streams, and the guest's fixed descriptors in `guest/wire.py`.
-fn is_runtime_descriptor(descriptor: u32) -> bool {
-    matches!(descriptor, 0..=2 | 200..=203)
-}
+use super::procfs::{self, Pid, Stat};
 
 /// The threads beside the main one.
 #[derive(Default)]
@@ -50,7 +48,7 @@ impl Threads {
 
 /// A file that is open for reading. A fork shares its offset.
 pub struct Reader {
-    pub descriptor: u32,
+    pub descriptor: RawFd,
     pub offset: u64,
     pub path: PathBuf,
 }
@@ -61,14 +59,15 @@ pub fn hidden(error: io::Error) -> String {
 
 /// Checks the children and descriptors of a process that has no other thread. `own` are
 /// the sockets of the guest's event loop.
-pub fn check(pid: Pid, own: &[u32]) -> Result<Vec<Reader>, String> {
+pub fn check(pid: Pid, own: &[RawFd]) -> Result<Vec<Reader>, String> {
     if let Some(&child) = procfs::children_of_thread(pid, pid).map_err(hidden)?.first() {
         let name = procfs::stat(child).map(|stat| stat.name).unwrap_or_default();
         return Err(format!("a child process was running or had not been waited for ({name})"));
     }
     let mut readers = Vec::new();
     for descriptor in procfs::numbered(pid, "fd").map_err(hidden)? {
-        if !is_runtime_descriptor(descriptor) {
+        let descriptor = descriptor as RawFd;
+        if !is_reserved(descriptor) {
             let is_own = own.contains(&descriptor);
             readers.extend(check_descriptor(pid, descriptor, is_own).map_err(hidden)??);
         }
@@ -94,7 +93,7 @@ pub fn check_memory(pid: Pid) -> Result<(), String> {
 
 fn check_descriptor(
     pid: Pid,
-    descriptor: u32,
+    descriptor: RawFd,
     is_own: bool,
 ) -> io::Result<Result<Option<Reader>, String>> {
     let link = format!("/proc/{pid}/fd/{descriptor}");

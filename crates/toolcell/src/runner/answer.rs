@@ -1,4 +1,4 @@
-//! Gets the answer to what a script asks for, and puts it in frames.
+//! Gets the answer to what a script asks for, and sends it.
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
@@ -7,25 +7,38 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde::Deserialize;
+use toolcell_protocol::{Answer, CallError, CallId};
 
-use crate::channel::{Channel, Kind};
+use crate::channel::Channel;
 use crate::settings::{seconds, size};
 use crate::{Call, CallStatus, Catalog, Media, Reply, ToolError, Tools, WakeHandler, WakeRequest};
 
 /// Longer arguments are checked off the async threads.
 const QUICK_TO_CHECK: usize = 1 << 16;
 
-/// The kind of frame that tells the script, what is known of the call's effect, and the contents.
-pub type Answer = (Kind, CallStatus, Reply);
+/// What became of a call.
+pub struct Answered {
+    /// The exception that it raises in the script.
+    pub error: Option<CallError>,
+    pub status: CallStatus,
+    pub reply: Reply,
+}
 
-fn refused(text: impl Into<String>) -> Answer {
-    (Kind::ToolError, CallStatus::Unsent, Reply::text(text))
+impl Answered {
+    fn ok(reply: Reply) -> Self {
+        Self { error: None, status: CallStatus::Ok, reply }
+    }
+
+    fn failed(status: CallStatus, reply: Reply) -> Self {
+        Self { error: Some(CallError::ToolError), status, reply }
+    }
+
+    pub fn refused(text: impl Into<String>) -> Self {
+        Self::failed(CallStatus::Unsent, Reply::text(text))
+    }
 }
 
 /// What a script asks of the runtime itself.
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
 pub enum Request {
     Search(String),
     Wake(WakeRequest),
@@ -35,7 +48,7 @@ pub async fn serve(
     request: Request,
     catalog: Catalog,
     on_wake: Option<WakeHandler<WakeRequest>>,
-) -> Answer {
+) -> Answered {
     let served = match (request, on_wake) {
         (Request::Search(query), _) => tokio::task::spawn_blocking(move || catalog.search(&query))
             .await
@@ -48,10 +61,15 @@ pub async fn serve(
             Err("only a background script can wake the agent. Print the news instead.".into())
         }
     };
-    served.map_or_else(refused, |text| (Kind::Reply, CallStatus::Ok, Reply::text(text)))
+    served.map_or_else(Answered::refused, |text| Answered::ok(Reply::text(text)))
 }
 
-pub async fn ask(tools: Arc<dyn Tools>, catalog: Catalog, call: Call, timeout: Duration) -> Answer {
+pub async fn ask(
+    tools: Arc<dyn Tools>,
+    catalog: Catalog,
+    call: Call,
+    timeout: Duration,
+) -> Answered {
     let (name, passage) = (call.tool.clone(), call.passage.clone());
     let is_patient = catalog.get(&name).is_some_and(|tool| tool.waits_on_person);
     let is_quick = call.arguments.get().len() < QUICK_TO_CHECK;
@@ -65,7 +83,7 @@ pub async fn ask(tools: Arc<dyn Tools>, catalog: Catalog, call: Call, timeout: D
     };
     let call = match checked {
         Ok(call) => call,
-        Err(refusal) => return refused(refusal),
+        Err(refusal) => return Answered::refused(refusal),
     };
 
     let handler = AssertUnwindSafe(async { tools.call(call).await }).catch_unwind();
@@ -74,7 +92,7 @@ pub async fn ask(tools: Arc<dyn Tools>, catalog: Catalog, call: Call, timeout: D
     let answered = match poll_fn(|cx| Poll::Ready(passage.dispatch(|| handler.poll_unpin(cx))))
         .await
     {
-        None => return refused("the script was stopped"),
+        None => return Answered::refused("the script was stopped"),
         Some(Poll::Ready(answered)) => answered,
         Some(Poll::Pending) if is_patient => passage.wait_on_person(handler).await,
         Some(Poll::Pending) => tokio::select! {
@@ -87,29 +105,29 @@ pub async fn ask(tools: Arc<dyn Tools>, catalog: Catalog, call: Call, timeout: D
                 };
                 let waited = seconds(timeout);
                 let text = format!("Calling tool ['{name}'] timed out (no response after {waited}).\n{effect} --tool-timeout sets the wait.");
-                return (Kind::Timeout, status, Reply::text(text));
+                return Answered { error: Some(CallError::TimeoutError), status, reply: Reply::text(text) };
             }
         },
     };
     match answered
         .unwrap_or_else(|_| Err(ToolError::Unanswered(format!("the handler of {name} panicked"))))
     {
-        Ok(reply) => (Kind::Reply, CallStatus::Ok, reply),
+        Ok(reply) => Answered::ok(reply),
         Err(ToolError::Failed(mut reply)) => {
             if reply.text.is_empty() && reply.structured.is_none() {
                 reply.text = format!("{name} failed, and gave no message");
             }
-            (Kind::ToolError, CallStatus::Error, *reply)
+            Answered::failed(CallStatus::Error, *reply)
         }
-        Err(ToolError::Unsent(text)) => refused(text),
+        Err(ToolError::Unsent(text)) => Answered::refused(text),
         Err(ToolError::Unanswered(text)) => {
-            (Kind::ToolError, CallStatus::Unknown, Reply::text(text))
+            Answered::failed(CallStatus::Unknown, Reply::text(text))
         }
     }
 }
 
-pub fn send(channel: &mut Channel, kind: Kind, number: u32, reply: Reply, limit: usize) {
-    let Reply { mut text, structured, media } = reply;
+pub fn send(channel: &mut Channel, call: CallId, answered: Answered, limit: usize) {
+    let Reply { mut text, structured, media } = answered.reply;
     let structured = structured.map(|structured| structured.to_string());
     // Structured content most often repeats the text, so it is not charged twice.
     let bytes = text.len().max(structured.as_ref().map_or(0, String::len))
@@ -119,7 +137,7 @@ pub fn send(channel: &mut Channel, kind: Kind, number: u32, reply: Reply, limit:
             "the tool answered with {bytes} bytes, over the limit of {} (--reply-limit). The call took effect. Ask for less at a time.",
             size(limit as u64)
         );
-        return channel.send(Kind::ToolError, number, refusal);
+        return send(channel, call, Answered::refused(refusal), usize::MAX);
     }
     if text.is_empty() {
         let label = |part: &Media| format!("[{}, {} bytes]", part.mime_type, part.data.len());
@@ -127,17 +145,14 @@ pub fn send(channel: &mut Channel, kind: Kind, number: u32, reply: Reply, limit:
             .clone()
             .unwrap_or_else(|| media.iter().map(label).collect::<Vec<_>>().join("\n"));
     }
-    if let Some(structured) = structured {
-        channel.send(Kind::Part, number, format!("\0{structured}"));
-    }
-    for part in media {
-        let mime_type =
-            Some(part.mime_type.as_str()).filter(|name| !name.is_empty() && !name.contains('\0'));
-        channel.send(
-            Kind::Part,
-            number,
-            [mime_type.unwrap_or("application/octet-stream").as_bytes(), &part.data].join(&0),
-        );
-    }
-    channel.send(kind, number, text);
+    let media = media.iter().map(|part| toolcell_protocol::Media {
+        mime_type: if part.mime_type.is_empty() {
+            "application/octet-stream"
+        } else {
+            &part.mime_type
+        },
+        data: &part.data,
+    });
+    let (error, structured) = (answered.error, structured.as_deref());
+    channel.send_answer(Answer { call, error, text: &text, structured, media: media.collect() });
 }

@@ -8,11 +8,12 @@ use std::time::Instant;
 use futures_util::FutureExt;
 use serde_json::value::RawValue;
 use tokio::task::{AbortHandle, JoinSet};
+use toolcell_protocol::CallId;
 use tracing::Instrument;
 
-use super::answer::{self, Answer};
+use super::answer::{self, Answered, Request};
 use super::{CallEvent, Hooks, Passage, Shared};
-use crate::channel::{Broken, Channel, Frame, Kind};
+use crate::channel::{Channel, ChannelError};
 use crate::lifecycle::ExecId;
 use crate::result::{CallRecord, CallStatus, milliseconds_since};
 use crate::{Call, Catalog, Tools};
@@ -27,8 +28,8 @@ pub struct Calls {
     tools: Arc<dyn Tools>,
     catalog: Catalog,
     hooks: Hooks,
-    tasks: JoinSet<(u32, Answer)>,
-    in_flight: HashMap<u32, InFlight>,
+    tasks: JoinSet<(CallId, Answered)>,
+    in_flight: HashMap<CallId, InFlight>,
     argument_bytes: usize,
     log: VecDeque<CallRecord>,
     count: u64,
@@ -47,10 +48,6 @@ struct Logged {
     tool: String,
     began: Instant,
     passage: Arc<Passage>,
-}
-
-fn garbled(what: &str) -> Broken {
-    Broken::Garbled(what.into())
 }
 
 impl Calls {
@@ -80,45 +77,64 @@ impl Calls {
         calls.any(|call| call.passage.waits_on_person())
     }
 
-    pub fn begin(&mut self, frame: Frame, channel: &Channel) -> Result<(), Broken> {
-        let (number, bytes) = (frame.number, frame.payload.len());
-        // The guest queues its own calls, and frees a place only when it has read the answer.
-        let held = self.in_flight.len() + channel.unsent_answers();
-        if held >= self.shared.settings.call_limit.max(1)
-            || self.argument_bytes + bytes > self.shared.settings.argument_budget()
-            || self.in_flight.contains_key(&number)
-        {
-            return Err(garbled("more tool calls at once than it may"));
-        }
-        let (task, logged) = if frame.kind == Kind::Request {
-            let request = serde_json::from_slice(&frame.payload).map_err(|_| frame.unexpected())?;
-            let answer = answer::serve(request, self.catalog.clone(), self.hooks.on_wake.clone());
-            (self.tasks.spawn(answer.map(move |answer| (number, answer))), None)
-        } else {
-            let call = self.parse(&frame)?;
-            let logged = self.log(&call);
-            let span = tracing::info_span!(
-                parent: &self.hooks.span, "tool_call", tool = logged.tool, number = logged.index + 1
-            );
-            let timeout = self.shared.settings.tool_timeout;
-            let answer = answer::ask(self.tools.clone(), self.catalog.clone(), call, timeout);
-            let answer = answer.map(move |answer| (number, answer)).instrument(span);
-            (self.tasks.spawn(answer), Some(logged))
-        };
-        self.in_flight.insert(number, InFlight { bytes, task, logged });
-        self.argument_bytes += bytes;
+    /// `bytes` is the size of the call's frame.
+    pub fn call(
+        &mut self,
+        id: CallId,
+        tool: &str,
+        arguments: &str,
+        bytes: usize,
+        channel: &Channel,
+    ) -> Result<(), ChannelError> {
+        self.admit(id, bytes, channel)?;
+        let arguments = serde_json::from_str::<Box<RawValue>>(arguments).ok();
+        let arguments = arguments
+            .filter(|json| json.get().starts_with('{'))
+            .ok_or(ChannelError::BadArguments)?;
+        let passage = Passage::new(self.shared.clone(), self.exec);
+        let call = Call { tool: tool.to_owned(), arguments, passage };
+        let logged = self.log(&call);
+        let span = tracing::info_span!(
+            parent: &self.hooks.span, "tool_call", tool = logged.tool, number = logged.index + 1
+        );
+        let timeout = self.shared.settings.tool_timeout;
+        let answer = answer::ask(self.tools.clone(), self.catalog.clone(), call, timeout);
+        self.spawn(id, bytes, Some(logged), answer.instrument(span));
         Ok(())
     }
 
-    fn parse(&self, frame: &Frame) -> Result<Call, Broken> {
-        let text = str::from_utf8(&frame.payload).ok().and_then(|text| text.rsplit_once('\0'));
-        let (name, arguments) = text.ok_or_else(|| garbled("a tool call that is not text"))?;
-        let arguments = serde_json::from_str::<Box<RawValue>>(arguments)
-            .ok()
-            .filter(|json| json.get().starts_with('{'))
-            .ok_or_else(|| garbled("tool arguments that are not a JSON object"))?;
-        let passage = Passage::new(self.shared.clone(), self.exec);
-        Ok(Call { tool: name.to_owned(), arguments, passage })
+    pub fn request(
+        &mut self,
+        id: CallId,
+        request: Request,
+        bytes: usize,
+        channel: &Channel,
+    ) -> Result<(), ChannelError> {
+        self.admit(id, bytes, channel)?;
+        let answer = answer::serve(request, self.catalog.clone(), self.hooks.on_wake.clone());
+        self.spawn(id, bytes, None, answer);
+        Ok(())
+    }
+
+    /// The guest queues its own calls, and frees a place only when it has read the answer.
+    fn admit(&self, id: CallId, bytes: usize, channel: &Channel) -> Result<(), ChannelError> {
+        let limits = &self.shared.call_limits;
+        let has_room = self.in_flight.len() + channel.unsent_answers() < limits.count
+            && self.argument_bytes + bytes <= limits.total_size
+            && !self.in_flight.contains_key(&id);
+        if has_room { Ok(()) } else { Err(ChannelError::TooManyCalls) }
+    }
+
+    fn spawn(
+        &mut self,
+        id: CallId,
+        bytes: usize,
+        logged: Option<Logged>,
+        answer: impl Future<Output = Answered> + Send + 'static,
+    ) {
+        let task = self.tasks.spawn(answer.map(move |answer| (id, answer)));
+        self.in_flight.insert(id, InFlight { bytes, task, logged });
+        self.argument_bytes += bytes;
     }
 
     fn log(&mut self, call: &Call) -> Logged {
@@ -141,9 +157,9 @@ impl Calls {
     }
 
     /// The script no longer waits, but the guest needs an answer to free the call's place.
-    pub fn cancel(&mut self, number: u32, channel: &mut Channel) {
-        if self.end(number, None) {
-            channel.send(Kind::ToolError, number, "");
+    pub fn cancel(&mut self, id: CallId, channel: &mut Channel) {
+        if self.end(id, None) {
+            answer::send(channel, id, Answered::refused(""), 0);
         }
     }
 
@@ -154,10 +170,10 @@ impl Calls {
             return Poll::Pending;
         }
         while let Some(joined) = next {
-            if let Ok((number, (kind, status, reply))) = joined
-                && self.end(number, Some(status))
+            if let Ok((id, answered)) = joined
+                && self.end(id, Some(answered.status))
             {
-                answer::send(channel, kind, number, reply, self.shared.settings.reply_limit);
+                answer::send(channel, id, answered, self.shared.settings.reply_limit);
             }
             next = self.tasks.try_join_next();
         }
@@ -167,19 +183,19 @@ impl Calls {
     /// Cancels what is still in flight, and returns the log and the number of calls.
     pub fn finish(mut self) -> (Vec<CallRecord>, u64) {
         while let Some(joined) = self.tasks.try_join_next() {
-            if let Ok((number, (_, status, _))) = joined {
-                self.end(number, Some(status));
+            if let Ok((id, answered)) = joined {
+                self.end(id, Some(answered.status));
             }
         }
-        for number in Vec::from_iter(self.in_flight.keys().copied()) {
-            self.end(number, None);
+        for id in Vec::from_iter(self.in_flight.keys().copied()) {
+            self.end(id, None);
         }
         (self.log.into(), self.count)
     }
 
     /// Returns false if the call had ended already.
-    fn end(&mut self, number: u32, status: Option<CallStatus>) -> bool {
-        let Some(call) = self.in_flight.remove(&number) else { return false };
+    fn end(&mut self, id: CallId, status: Option<CallStatus>) -> bool {
+        let Some(call) = self.in_flight.remove(&id) else { return false };
         call.task.abort();
         self.argument_bytes -= call.bytes;
         let Some(Logged { index, tool, began, passage }) = call.logged else { return true };

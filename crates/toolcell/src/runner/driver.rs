@@ -10,19 +10,23 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
+use toolcell_protocol::{
+    Done, Frame, FrameError, FromInterpreter, SMALL_FRAME_LIMIT, ToInterpreter,
+};
 
 use super::Shared;
+use super::answer::Request;
 use super::calls::Calls;
 use super::output::Pipe;
 use super::record::Record;
 use super::remarks::remarks;
 use super::sampler::Sampler;
-use crate::Catalog;
-use crate::channel::{Frame, Kind};
+use crate::channel::{Channel, ChannelError};
 use crate::lifecycle::{Action, Death, Event, ExecId, Fallback, InterpreterId, Job, Verdict};
 use crate::pool::Pool;
-use crate::process::{Done, Interpreter, Message};
+use crate::process::{Interpreter, Message};
 use crate::workspace::Home;
+use crate::{Catalog, WakeRequest};
 
 /// Whoever waits for a result has the processors first, and may well dispose of the runner. tokio
 /// rounds this up to its next millisecond.
@@ -42,6 +46,40 @@ struct Script {
     sent: Instant,
     is_held: bool,
     done: Option<Done>,
+}
+
+impl Script {
+    /// Acts on a message from the running script, and returns it if it is the last.
+    fn receive(
+        &mut self,
+        frame: &Frame,
+        channel: &mut Channel,
+    ) -> Result<Option<Box<Done>>, ChannelError> {
+        let size = frame.size();
+        match frame.decode()? {
+            FromInterpreter::Call { call, tool, arguments } => {
+                self.calls.call(call, tool, arguments, size, channel)?
+            }
+            FromInterpreter::Image(data) => self.record.images.add(data)?,
+            _ if size > SMALL_FRAME_LIMIT => return Err(FrameError::TooLong(size).into()),
+            FromInterpreter::Search { call, query } => {
+                self.calls.request(call, Request::Search(query.into()), size, channel)?
+            }
+            FromInterpreter::Wake { call, line, payload } => {
+                let payload = serde_json::from_str(payload).map_err(|_| FrameError::Malformed)?;
+                self.calls.request(
+                    call,
+                    Request::Wake(WakeRequest { line, payload }),
+                    size,
+                    channel,
+                )?
+            }
+            FromInterpreter::Cancel(call) => self.calls.cancel(call, channel),
+            FromInterpreter::Done(done) if done.script == self.id => return Ok(Some(done)),
+            _ => return Err(ChannelError::OutOfTurn),
+        }
+        Ok(None)
+    }
 }
 
 pub struct Driver {
@@ -217,9 +255,11 @@ impl Driver {
         let tools = hooks.tools.take().unwrap_or_else(|| self.shared.tools.clone());
         let catalog = tools.catalog();
         if !mem::replace(&mut self.catalog, catalog.clone()).is_clone_of(&catalog) {
-            interpreter.channel.send(Kind::Catalog, 0, catalog.payload());
+            interpreter.channel.send_bytes(catalog.frame(), Vec::new());
         }
-        interpreter.channel.send(Kind::Run, id, mem::take(&mut record.source));
+        interpreter
+            .channel
+            .send(&ToInterpreter::Run { script: id, source: &mem::take(&mut record.source) });
         let (calls, sent) =
             (Calls::new(id, self.shared.clone(), tools, catalog, hooks), Instant::now());
         self.sampler.script_began(sent);
@@ -325,31 +365,23 @@ impl Driver {
     /// Handles this frame and those that came with it.
     fn receive(&mut self, frame: Frame) -> Result<(), Death> {
         let (Some(script), Slot::Live(interpreter)) = (&mut self.script, &mut self.slot) else {
-            return Err(Death::Broke(frame.unexpected()));
+            return Err(ChannelError::OutOfTurn.into());
         };
         let mut next = Some(frame);
         while let Some(frame) = next {
-            match frame.kind {
-                Kind::Image => script.record.images.add(&frame).map_err(Death::Broke)?,
-                Kind::Call | Kind::Request => {
-                    script.calls.begin(frame, &interpreter.channel).map_err(Death::Broke)?
-                }
-                Kind::Cancel => script.calls.cancel(frame.number, &mut interpreter.channel),
-                Kind::Done if frame.number == script.id => return self.done(&frame),
-                _ => return Err(Death::Broke(frame.unexpected())),
+            if let Some(done) = script.receive(&frame, &mut interpreter.channel)? {
+                return self.done(*done);
             }
-            next = interpreter.channel.take().map_err(Death::Broke)?;
+            next = interpreter.channel.take()?;
         }
         Ok(())
     }
 
-    fn done(&mut self, frame: &Frame) -> Result<(), Death> {
+    fn done(&mut self, done: Done) -> Result<(), Death> {
         let (Some(script), Slot::Live(interpreter)) = (&mut self.script, &mut self.slot) else {
             return Ok(());
         };
-        let done = interpreter
-            .parse_done(&frame.payload)
-            .ok_or_else(|| Death::Broke(frame.unexpected()))?;
+        interpreter.note_leftovers(&done);
         self.sampler.script_ended(script.sent, interpreter, &done)?;
         // Children keep the old pipes, so that what they print cannot reach a later result.
         let renewed = done.has_children.then(|| interpreter.renew_pipes()).transpose();
@@ -361,7 +393,11 @@ impl Driver {
         let mut state = self.shared.state.lock();
         // If an abort came first, the copy is about to take over, and it has the present pipes.
         let is_accepted = state.lifecycle.running() == Some(script.id);
-        let event = Event::Done { exec: script.id, code: done.code, timed_out: done.timed_out };
+        let event = Event::Done {
+            exec: script.id,
+            code: done.exit_code.into(),
+            timed_out: done.was_interrupted,
+        };
         state.lifecycle.handle(event, Instant::now());
         drop(state);
         if let Some(pipes) = renewed.filter(|_| is_accepted) {

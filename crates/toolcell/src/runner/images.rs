@@ -1,20 +1,16 @@
 //! The images that one script shows.
 //!
 //! An image that a model API refuses stays in the conversation, and fails every later request too.
-//! `guest/images.py` makes them fit, but it needs Pillow and is not trusted, so each is checked here.
+//! The guest's `images.py` makes them fit, but it needs Pillow and is not trusted, so each is checked here.
 
 use imagesize::ImageType;
+use toolcell_protocol::{IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT, IMAGE_SIZE_LIMIT};
 
 use crate::Media;
-use crate::channel::{Broken, Frame};
+use crate::channel::ChannelError;
 
-/// As many as `guest/pictures.py` lets a script show.
-const MOST: usize = 20;
-const LONGEST_SIDE: usize = 2000;
-/// 5 MB in base64.
-const LARGEST: usize = 3_750_000;
 /// Of all together. Model APIs also limit a whole request, to as little as 20 MB.
-const MOST_BYTES: usize = 3 * LARGEST;
+const MOST_BYTES: usize = 3 * IMAGE_SIZE_LIMIT;
 
 #[derive(Default)]
 pub struct Images {
@@ -24,18 +20,16 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn add(&mut self, frame: &Frame) -> Result<(), Broken> {
-        if self.shown.len() + self.refusals.len() == MOST {
-            return Err(frame.unexpected());
+    pub fn add(&mut self, data: &[u8]) -> Result<(), ChannelError> {
+        if self.shown.len() + self.refusals.len() == IMAGE_COUNT_LIMIT {
+            return Err(ChannelError::OutOfTurn);
         }
         let bytes: usize = self.shown.iter().map(|image| image.data.len()).sum();
-        match mime_type(&frame.payload) {
-            Ok(_) if bytes + frame.payload.len() > MOST_BYTES => self.refusals.push(format!(
+        match mime_type(data) {
+            Ok(_) if bytes + data.len() > MOST_BYTES => self.refusals.push(format!(
                 "An image was not shown: one script's images may have {MOST_BYTES} bytes together."
             )),
-            Ok(name) => {
-                self.shown.push(Media { mime_type: name.into(), data: frame.payload.to_vec() })
-            }
+            Ok(name) => self.shown.push(Media { mime_type: name.into(), data: data.to_vec() }),
             Err(fault) => self.refusals.push(format!(
                 "An image was not shown: {fault}. With Pillow installed, images are made to fit."
             )),
@@ -56,11 +50,11 @@ fn mime_type(data: &[u8]) -> Result<&'static str, String> {
     let has_end = data.windows(end.len()).rev().any(|bytes| bytes == end);
     let size = imagesize::blob_size(data).ok().filter(|_| has_end);
     match size.ok_or("it is cut short, as a file is until it is closed")? {
-        size if size.width.max(size.height) > LONGEST_SIDE => Err(format!(
-            "it is {} by {} pixels, and model APIs take {LONGEST_SIDE} a side",
+        size if size.width.max(size.height) > IMAGE_SIDE_LIMIT => Err(format!(
+            "it is {} by {} pixels, and model APIs take {IMAGE_SIDE_LIMIT} a side",
             size.width, size.height
         )),
-        _ if data.len() > LARGEST => Err(format!("it is over {LARGEST} bytes")),
+        _ if data.len() > IMAGE_SIZE_LIMIT => Err(format!("it is over {IMAGE_SIZE_LIMIT} bytes")),
         _ => Ok(name),
     }
 }

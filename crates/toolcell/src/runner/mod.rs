@@ -24,6 +24,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, oneshot};
+use toolcell_protocol::CallLimits;
 
 pub use journal::Journal;
 pub use options::{CallEvent, ExecOptions, Listener, WakeHandler, WakeRequest};
@@ -57,6 +58,7 @@ pub(crate) enum Role {
 
 struct Shared {
     settings: Arc<Settings>,
+    call_limits: CallLimits,
     tools: Arc<dyn Tools>,
     role: Role,
     state: Mutex<State>,
@@ -120,6 +122,7 @@ impl Runner {
         }
         let shared = Arc::new(Shared {
             settings: pool.settings.clone(),
+            call_limits: pool.settings.call_limits(),
             tools,
             role,
             state: Mutex::new(State { lifecycle, records: HashMap::new() }),

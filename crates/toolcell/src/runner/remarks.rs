@@ -3,13 +3,14 @@
 
 use std::path::Path;
 
-use crate::process::{Done, Trouble};
+use toolcell_protocol::Done;
+
 use crate::sandbox;
 use crate::settings::{Settings, size};
 
 pub fn remarks(done: &Done, workspace: &Path, settings: &Settings) -> Vec<String> {
     let mut remarks = Vec::new();
-    if done.timed_out && done.code == 0 {
+    if done.was_interrupted && done.exit_code == 0 {
         remarks.push(
             "It or a library caught the interrupt and went on, so its results may be incomplete."
                 .into(),
@@ -27,16 +28,16 @@ pub fn remarks(done: &Done, workspace: &Path, settings: &Settings) -> Vec<String
              session lasts, but can no longer call tools. Join them to let them finish."
         ));
     }
-    let met = |trouble| done.troubles.contains(&trouble);
-    if met(Trouble::FileLimit) {
+    let met = done.troubles;
+    if met.file_too_large {
         let limit = size(settings.file_limit);
         remarks.push(format!("A file reached the {limit} size limit (--file-limit)."));
     }
-    if met(Trouble::DiskFull) {
+    if met.disk_full {
         remarks.push("The workspace's disk is full, so files may be incomplete.".into());
     }
     if let Some(sandbox) = &settings.sandbox
-        && (met(Trouble::Denied) || (met(Trouble::NameLookup) && !sandbox.allow_net))
+        && (met.access_denied || (met.name_lookup_failed && !sandbox.allow_net))
     {
         remarks.push(sandbox::explain_denial(workspace, sandbox));
     }

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinHandle;
+use toolcell_protocol::Done;
 
 use crate::lifecycle::{Death, Event, InterpreterId};
 use crate::pool::Pool;
-use crate::process::{Done, Interpreter, Meter};
+use crate::process::{Interpreter, Meter};
 
 const WHILE_RUNNING: Duration = Duration::from_millis(25);
 /// Threads and children can go on growing between scripts.

@@ -7,6 +7,7 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition,
     SeccompFilter, SeccompRule,
 };
+use toolcell_protocol::Filters;
 
 /// What happens to these calls when the test holds. When it does not, they are allowed, except
 /// that an `Allow` rule allows nothing else.
@@ -69,9 +70,9 @@ impl Test {
     }
 }
 
-/// One filter for each verdict, the broker's first. The kernel runs them all and takes the
+/// One filter for each verdict. The kernel runs them all and takes the
 /// strictest answer.
-pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<BpfProgram>, BackendError> {
+pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Filters, BackendError> {
     let mut filters: BTreeMap<Verdict, BTreeMap<c_long, Vec<SeccompRule>>> = BTreeMap::new();
     for &Rule(verdict, test, calls) in rules {
         let tests = test
@@ -105,15 +106,10 @@ pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<BpfProgr
                 step.k = libc::SECCOMP_RET_USER_NOTIF;
             }
         }
-        Ok(program)
+        Ok(program.iter().map(|step| (step.code, step.jt, step.jf, step.k)).collect())
     };
-    filters.into_iter().rev().map(compile).collect()
-}
-
-/// A filter as the guest takes it: the kernel's own layout, in hexadecimal.
-pub fn to_hex(program: &BpfProgram) -> String {
-    let step = |step: &seccompiler::sock_filter| {
-        format!("{:04x}{:02x}{:02x}{:08x}", step.code.to_be(), step.jt, step.jf, step.k.to_be())
-    };
-    program.iter().map(step).collect()
+    let brokered =
+        compile((Verdict::Broker, filters.remove(&Verdict::Broker).unwrap_or_default()))?;
+    let inherited = filters.into_iter().rev().map(compile).collect::<Result<_, _>>()?;
+    Ok(Filters { inherited, brokered })
 }

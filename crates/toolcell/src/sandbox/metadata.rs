@@ -15,9 +15,9 @@ use libc::{AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_NOFOLLOW, c_long};
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Timespec, Timestamps, Uid};
 use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
+use toolcell_protocol::folders::descriptor_path;
 
 use crate::process::procfs::Pid;
-use crate::workspace::descriptor_path;
 
 pub struct Scope {
     pub writable: Vec<PathBuf>,

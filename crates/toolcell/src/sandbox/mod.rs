@@ -18,6 +18,7 @@ use landlock::{
 };
 use rustix::fs::{CWD, Mode, OFlags};
 use tokio_util::task::AbortOnDropHandle;
+use toolcell_protocol::Filters;
 
 pub use environment::{check_environment, launch_environment, script_environment};
 
@@ -70,7 +71,7 @@ pub struct Confinement {
     allow_write: Vec<PathBuf>,
     /// What Python would run, unconfined, at its next start.
     trusted: Vec<PathBuf>,
-    filters: String,
+    filters: Filters,
     file_limit: u64,
 }
 
@@ -147,7 +148,7 @@ impl Confinement {
                 .collect(),
             grants,
             trusted: trusted.filter_map(resolve).collect(),
-            filters: filters.iter().map(filter::to_hex).collect::<Vec<_>>().join(","),
+            filters,
             file_limit: settings.file_limit,
         };
         confinement.allow_write.iter().try_for_each(|path| confinement.check_writable(path))?;
@@ -165,8 +166,8 @@ impl Confinement {
             .is_ok_and(|path| self.grants.iter().any(|grant| path.starts_with(&grant.path)))
     }
 
-    pub(crate) fn filters(&self) -> &str {
-        &self.filters
+    pub(crate) fn filters(&self) -> Filters {
+        self.filters.clone()
     }
 
     fn check_writable(&self, writable: &Path) -> Result<(), String> {

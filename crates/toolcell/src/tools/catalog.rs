@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use bytes::Bytes;
 use serde_json::Value;
+use toolcell_protocol::{Function, ToInterpreter, encode};
 
 use super::check::Checker;
 use super::search::Index;
@@ -50,7 +51,7 @@ pub struct Catalog(Option<Arc<Entries>>);
 struct Entries {
     /// Sorted by exact name.
     tools: Vec<Entry>,
-    payload: OnceLock<Bytes>,
+    frame: OnceLock<Bytes>,
     index: OnceLock<Index>,
 }
 
@@ -111,7 +112,7 @@ impl Catalog {
         }
         Self(
             (!tools.is_empty()).then(|| {
-                Arc::new(Entries { tools, payload: OnceLock::new(), index: OnceLock::new() })
+                Arc::new(Entries { tools, frame: OnceLock::new(), index: OnceLock::new() })
             }),
         )
     }
@@ -204,18 +205,18 @@ impl Catalog {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }
 
-    /// The catalog as the guest reads it, which needs no import: each tool's name, function,
-    /// documentation and parameters. UTF-8 never has the bytes that part them.
-    pub(crate) fn payload(&self) -> Bytes {
-        let Some(entries) = &self.0 else { return Bytes::new() };
-        let describe = |entry: &Entry| {
-            let fields =
-                [&entry.tool.name, &entry.function, &entry.documentation()].map(String::clone);
-            let names = parameters(&entry.tool.schema).map(|(name, _)| name.clone());
-            Vec::from_iter(fields.into_iter().chain(names).map(String::into_bytes)).join(&0xfe)
+    /// The frame that tells an interpreter of these tools. It is encoded once.
+    pub(crate) fn frame(&self) -> Bytes {
+        let function = |entry: &Entry| Function {
+            tool: entry.tool.name.clone(),
+            identifier: entry.function.clone(),
+            documentation: entry.documentation(),
+            parameters: parameters(&entry.tool.schema).map(|(name, _)| name.clone()).collect(),
         };
-        let make = || Vec::from_iter(entries.tools.iter().map(describe)).join(&0xff).into();
-        entries.payload.get_or_init(make).clone()
+        let make = || {
+            encode(&ToInterpreter::Catalog(self.entries().iter().map(function).collect())).into()
+        };
+        self.0.as_ref().map_or_else(make, |entries| entries.frame.get_or_init(make).clone())
     }
 }
 

@@ -1,26 +1,22 @@
 //! Temporary folders: made privately, kept from cleaners of old files, and removed at the end.
 //!
-//! A runtime has one root folder, which holds all others but the workspaces that may be kept. The
-//! host locks the root while it lives. That tells other runtimes not to sweep it, and systemd's
+//! The host locks its root folder while it lives. That tells other runtimes not to sweep it, and systemd's
 //! cleaner also passes over a locked folder.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, CWD, FlockOperation, Mode, OFlags};
-use rustix::io::Errno;
-use rustix::process::geteuid;
+use rustix::fs::{CWD, FlockOperation};
+use toolcell_protocol::folders::{entries, is_own, kept_prefix, remove, remove_abandoned};
 
-use super::{descriptor_path, entries, open_exactly, open_folder};
+use super::open_folder;
 
 const ROOT_PREFIX: &str = "toolcell-";
-/// Follows a root's name in the names of its kept workspaces.
-const KEPT_INFIX: &str = "-workspace-";
 /// Made in a root once it is locked. A folder without it is never swept, whatever its name.
 const MARKER: &str = "toolcell-runtime";
 
@@ -70,12 +66,12 @@ impl Folder {
         if let Kind::Inner(root) = &self.kind {
             root.restore()?;
         }
-        if is_own_folder(&self.path) {
+        if is_own(&self.path) {
             return Ok(());
         }
         // Its name is known by now, so another user may have taken it.
         let made = DirBuilder::new().mode(0o700).create(&self.path);
-        made.or_else(|error| if is_own_folder(&self.path) { Ok(()) } else { Err(error) })?;
+        made.or_else(|error| if is_own(&self.path) { Ok(()) } else { Err(error) })?;
         if let Kind::Root(lock) = &self.kind {
             *lock.lock() = lock_and_mark(&self.path);
         }
@@ -85,20 +81,14 @@ impl Folder {
     /// Removes what killed hosts of this user have left beside this root.
     pub fn sweep_siblings(&self) -> io::Result<()> {
         let within = parent(&self.path);
-        let names = entries(&open_folder(CWD, within)?)?.filter_map(|name| {
-            name.into_os_string().into_string().ok().filter(|name| name.starts_with(ROOT_PREFIX))
-        });
-        let names = Vec::from_iter(names);
-        for root in names.iter().map(|name| within.join(name)) {
-            if is_own_folder(&root)
+        let is_named = |name: &PathBuf| name.to_string_lossy().starts_with(ROOT_PREFIX);
+        for name in entries(&open_folder(CWD, within)?)?.filter(is_named) {
+            let root = within.join(name);
+            if is_own(&root)
                 && root.join(MARKER).exists()
                 && let Some(_lock) = lock(&root)
             {
-                let prefix = kept_prefix(&root);
-                for kept in names.iter().filter(|name| name.starts_with(&prefix)) {
-                    fs::remove_dir(within.join(kept)).ok(); // It fails for one that has files.
-                }
-                remove_or_warn(&root);
+                warn_of_failure(&root, remove_abandoned(&root));
             }
         }
         Ok(())
@@ -107,7 +97,7 @@ impl Folder {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        if !is_own_folder(&self.path) {
+        if !is_own(&self.path) {
             return;
         }
         if let Kind::Root(_) = self.kind {
@@ -115,22 +105,13 @@ impl Drop for Folder {
         }
         // An empty folder goes without a descriptor, of which the host may have none left.
         if fs::remove_dir(&self.path).is_err() && !matches!(self.kind, Kind::Kept) {
-            remove_or_warn(&self.path);
+            warn_of_failure(&self.path, remove(&self.path));
         }
     }
 }
 
 fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
-}
-
-fn kept_prefix(root: &Path) -> String {
-    format!("{}{KEPT_INFIX}", root.file_name().unwrap_or_default().display())
-}
-
-fn is_own_folder(path: &Path) -> bool {
-    fs::symlink_metadata(path)
-        .is_ok_and(|found| found.is_dir() && found.uid() == geteuid().as_raw())
 }
 
 fn lock(root: &Path) -> Option<OwnedFd> {
@@ -143,45 +124,8 @@ fn lock_and_mark(root: &Path) -> Option<OwnedFd> {
     lock(root).inspect(|_| drop(File::create(root.join(MARKER))))
 }
 
-fn remove_or_warn(path: &Path) {
-    if let Err(error) = remove(path) {
+fn warn_of_failure(path: &Path, removed: io::Result<()>) {
+    if let Err(error) = removed {
         tracing::warn!(path = %path.display(), %error, "a temporary folder could not be removed");
     }
-}
-
-/// Moves each level up into the top folder, so depth costs neither stack nor descriptors.
-fn remove(path: &Path) -> io::Result<()> {
-    // A script may have taken the permissions away. The O_PATH descriptor rules out a link.
-    let unlock = |from: &OwnedFd, name: &Path| {
-        let folder = open_exactly(from, name, OFlags::PATH | OFlags::DIRECTORY, Mode::empty())?;
-        fs::set_permissions(descriptor_path(&folder), Permissions::from_mode(0o700))?;
-        open_folder(folder, ".".as_ref())
-    };
-    let top = unlock(&open_exactly(CWD, "/".as_ref(), OFlags::PATH, Mode::empty())?, path)?;
-    let mut moved = 0u64;
-    while let names = Vec::from_iter(entries(&top)?)
-        && !names.is_empty()
-    {
-        for name in names {
-            match rustix::fs::unlinkat(&top, &name, AtFlags::empty()) {
-                Ok(()) => continue,
-                Err(Errno::ISDIR) => {}
-                Err(error) => return Err(error.into()),
-            }
-            let folder = unlock(&top, &name)?;
-            for inner in Vec::from_iter(entries(&folder)?) {
-                if rustix::fs::unlinkat(&folder, &inner, AtFlags::empty()) == Err(Errno::ISDIR) {
-                    unlock(&folder, &inner)?;
-                    while rustix::fs::statat(&top, moved.to_string(), AtFlags::SYMLINK_NOFOLLOW)
-                        .is_ok()
-                    {
-                        moved += 1;
-                    }
-                    rustix::fs::renameat(&folder, &inner, &top, moved.to_string())?;
-                }
-            }
-            rustix::fs::unlinkat(&top, &name, AtFlags::REMOVEDIR)?;
-        }
-    }
-    fs::remove_dir(path)
 }

@@ -5,17 +5,16 @@ mod folder;
 mod home;
 
 use std::collections::VecDeque;
-use std::ffi::OsStr;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
+use toolcell_protocol::folders::entries;
 
 pub(crate) use folder::Folder;
 pub(crate) use home::{Home, Identity};
@@ -265,17 +264,7 @@ pub(crate) fn open_exactly(
     Ok(rustix::fs::openat2(from, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?)
 }
 
+/// Opens a folder for listing, by a path that has no symbolic link in it.
 fn open_folder(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
     open_exactly(from, path, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())
-}
-
-fn entries(folder: &OwnedFd) -> io::Result<impl Iterator<Item = PathBuf> + use<>> {
-    let entries = Dir::read_from(folder)?.map_while(Result::ok);
-    let names = entries.map(|entry| PathBuf::from(OsStr::from_bytes(entry.file_name().to_bytes())));
-    Ok(names.filter(|name| !matches!(name.to_str(), Some("." | ".."))))
-}
-
-/// A path to exactly the file that a descriptor has open.
-pub(crate) fn descriptor_path(descriptor: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(descriptor))
 }

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 
 use toolcell::{Functions, Outcome::*, Reply, RunnerOptions, Runtime, State::*, Tool};
 
+use toolcell_protocol::{FromInterpreter, encode};
+
 use crate::support::*;
 
-const FRAME: &str = "import os, struct, sys, time
-def frame(kind, number, payload=b'', length=None):
-    kind = getattr(sys.modules['_toolcell.wire'], kind) if isinstance(kind, str) else kind
-    return struct.pack('<3sBII', b'\\xf7tc', kind, number, len(payload) if length is None else length) + payload
-";
+fn call<'a>(call: u64, tool: &'a str, arguments: &'a str) -> FromInterpreter<'a> {
+    FromInterpreter::Call { call, tool, arguments }
+}
 
 #[tokio::test]
 async fn a_death_is_reported_with_its_true_cause() {
@@ -89,18 +89,25 @@ async fn an_interpreter_that_closes_its_channel_is_killed_at_once() {
 #[tokio::test]
 async fn an_interpreter_that_garbles_its_channel_is_killed_at_once() {
     let session = Session::new();
-    session.ok(FRAME).await;
+    session.ok("import os, time").await;
+    let done = |script| {
+        FromInterpreter::Done(Box::new(toolcell_protocol::Done { script, ..Default::default() }))
+    };
+    let long = "x".repeat(2 << 20);
+    let long_query = encode(&FromInterpreter::Search { call: 0, query: &long });
+    session.runner.workspace().write("long", long_query).unwrap();
     for (bytes, cause) in [
-        ("b'x'", "not a frame"),
-        ("frame(99, 0)", "not a frame"),
-        ("frame('CALL', 0, length=2**32 - 1)", "over the limit"),
-        ("frame('CALL', 0, b'echo\\0[1]')", "not a JSON object"),
-        ("frame('CALL', 0, b'\\xff\\0{}')", "not text"),
-        ("frame('DONE', 0, b'0')", "unexpected Done"),
-        ("frame('DONE', int(sys.argv[0][8:-1]), b'0')", "unexpected Done"),
-        ("frame('IMAGE', 0) * 21", "unexpected Image"),
-        ("frame('FORK', 0)", "unexpected Fork"),
-        ("b''.join(frame('CALL', n, b'hang\\0{}') for n in range(100))", "more tool calls at once"),
+        ("b'x'".into(), "not a frame"),
+        (r"b'\xf7tc\xff\xff\xff\xff'".into(), "over the limit"),
+        ("open('long', 'rb').read()".into(), "over the limit"),
+        (format!("bytes({:?})", encode(&99u8)), "malformed"),
+        (forged([call(0, "echo", "[1]")]), "not a JSON object"),
+        (forged([call(0, "é", "{}")]) + r".replace(b'\xc3', b'\xff')", "malformed"),
+        (forged([FromInterpreter::Wake { call: 0, line: 0, payload: "{" }]), "malformed"),
+        (forged([done(0)]), "out of turn"),
+        (forged([FromInterpreter::Hello(1)]), "out of turn"),
+        (forged([FromInterpreter::Image(b"")]) + " * 21", "out of turn"),
+        (forged((0..100).map(|n| call(n, "hang", "{}"))), "more tool calls at once"),
     ] {
         let result = session.run(&format!("os.write(200, {bytes})\ntime.sleep(600)")).await;
         assert_ending(&result, Crashed, 137, true, RolledBack);
@@ -111,8 +118,12 @@ async fn an_interpreter_that_garbles_its_channel_is_killed_at_once() {
 #[tokio::test]
 async fn answers_that_a_script_never_reads_do_not_pile_up_in_the_host() {
     let session = Session::new();
-    let flood = "for n in range(10_000):\n    os.write(200, frame('CALL', n, b'echo\\0{\"a\":\"%b\"}' % (b'x' * 50_000)))";
-    let result = session.run(&format!("{FRAME}{flood}")).await;
+    let arguments = format!(r#"{{"a":"{}"}}"#, "x".repeat(50_000));
+    let flood = Vec::from_iter((0..400).flat_map(|n| encode(&call(n, "echo", &arguments))));
+    session.runner.workspace().write("flood", flood).unwrap();
+    let result = session
+        .run("import os, time; os.write(200, open('flood', 'rb').read()); time.sleep(600)")
+        .await;
     assert_contains(&result.stderr, "more tool calls at once");
     assert!(result.call_count < 200, "{}", result.call_count);
 }
@@ -121,9 +132,11 @@ async fn answers_that_a_script_never_reads_do_not_pile_up_in_the_host() {
 async fn a_flood_of_frames_does_not_keep_an_abort_from_settling() {
     let session = Session::new();
     // The mark comes in the midst of the flood, so the host has taken such frames as valid.
-    let flood = "for n in range(10**5):
-    os.write(200, frame('CANCEL', 0) * 10_000 + frame('CALL', 1, b'mark\\0{}') * (n == 3))";
-    let (exec, _) = session.begin(&format!("{FRAME}{flood}")).await;
+    let (cancel, mark) = (forged([FromInterpreter::Cancel(0)]), forged([call(1, "mark", "{}")]));
+    let flood = format!(
+        "import os\nfor n in range(10**5): os.write(200, {cancel} * 10_000 + {mark} * (n == 3))"
+    );
+    let (exec, _) = session.begin(&flood).await;
     session.runner.abort("test");
     assert_eq!(bounded(exec).await.outcome, Aborted);
 }
@@ -132,10 +145,10 @@ async fn a_flood_of_frames_does_not_keep_an_abort_from_settling() {
 async fn the_host_checks_the_name_of_a_forged_call() {
     let tools = Functions::new().with(Tool::new("code_execution"), |_| async { panic!("reached") });
     let session = Session::on(&Runtime::new(settings()), tools);
-    let forge = "os.write(200, frame('CALL', 900, b'code_execution\\0{}') + frame('CALL', 901, b'other\\0{}'))\nawait echo()";
-    let result = session
-        .run(&format!("{FRAME}{forge}\nassert 'code_execution' not in [*tools, *globals()]"))
-        .await;
+    let calls = forged([call(900, "code_execution", "{}"), call(901, "other", "{}")]);
+    let check = "assert 'code_execution' not in [*tools, *globals()]";
+    let result =
+        session.run(&format!("import os; os.write(200, {calls}); await echo(); {check}")).await;
     assert_eq!(result.return_code, 0, "{}", result.stderr);
     let statuses = serde_json::json!(Vec::from_iter(result.calls.iter().map(|call| call.status)));
     assert_eq!(statuses, serde_json::json!(["unsent", "unsent", "ok"]));

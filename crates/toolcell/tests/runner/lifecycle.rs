@@ -115,10 +115,11 @@ async fn a_handler_may_abort_its_own_runner() {
     let session = Session::on(&Runtime::new(settings()), tools);
     slot.set(session.runner.clone()).ok();
     // In one write, so that the host has both calls before it dispatches the first.
-    let code = "import sys, time; wire = sys.modules['_toolcell.wire']
-wire.write(wire.frame(wire.CALL, 1, b'quit_now\\0{}') + wire.frame(wire.CALL, 2, b'mark\\0{}'))
-time.sleep(600)";
-    let result = session.run(code).await;
+    let call =
+        |call, tool| toolcell_protocol::FromInterpreter::Call { call, tool, arguments: "{}" };
+    let calls = forged([call(1, "quit_now"), call(2, "mark")]);
+    let result =
+        session.run(&format!("import os, time; os.write(200, {calls}); time.sleep(600)")).await;
     assert_ending(&result, Aborted, 1, true, RolledBack);
     assert!(!session.has_mark());
     assert_eq!(result.calls[1].status, CallStatus::Unsent);

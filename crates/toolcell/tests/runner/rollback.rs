@@ -446,7 +446,7 @@ async fn a_thread_that_keeps_the_interpreter_lock_does_not_cost_the_session() {
     let session = Session::with(Settings { start_timeout: Duration::from_secs(3), ..settings() });
     let code = "import ctypes, sys, threading, time
 def hog():
-    while sys.modules['_toolcell.script'].running: time.sleep(0)
+    while sys.modules['_toolcell.native'].answers() is not None: time.sleep(0)
     ctypes.PyDLL(None).sleep(4)
 x = 7; threading.Thread(target=hog).start()";
     session.ok(code).await;

@@ -14,6 +14,8 @@ use toolcell::{
     Tool, ToolError,
 };
 
+use toolcell_protocol::{FromInterpreter, encode};
+
 /// Tells the test that the script has got this far, and never ends.
 pub const SPIN: &str = "await mark()\nwhile True: pass";
 
@@ -231,4 +233,12 @@ pub fn with_refused_call<F: Future<Output = ()>>(
             .block_on(test());
     };
     std::thread::spawn(filtered).join().unwrap();
+}
+
+/// A Python expression for the frames of these messages, which a script can write to its channel.
+pub fn forged<'a>(messages: impl IntoIterator<Item = FromInterpreter<'a>>) -> String {
+    format!(
+        "bytes({:?})",
+        Vec::from_iter(messages.into_iter().flat_map(|message| encode(&message)))
+    )
 }

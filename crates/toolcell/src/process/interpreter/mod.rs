@@ -1,22 +1,24 @@
-//! One runner's interpreter and its rollback copy. `guest/interpreter.py` is its program.
+//! One runner's interpreter and its rollback copy.
 
 mod rollback;
 
 use std::collections::HashMap;
 use std::io::{self, PipeReader};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::RawFd;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use rustix::process::Signal;
 use tokio_util::task::AbortOnDropHandle;
+use toolcell_protocol::{Done, Frame, FromInterpreter, ToInterpreter};
 
 use super::descriptors::{Reservation, describe, shortage};
 use super::family::Member;
 use super::procfs::Pid;
+use super::template::describe_failure;
 use super::usage::Pids;
 use super::{Template, output_pipes};
-use crate::channel::{Broken, Channel, Frame, Kind};
+use crate::channel::{Channel, ChannelError};
 use crate::lifecycle::Death;
 use crate::settings::Settings;
 use crate::workspace::{Home, Identity};
@@ -32,7 +34,7 @@ pub struct Interpreter {
     /// A session is founded by a runner's first interpreter, and all copies stay in it.
     session: Pid,
     /// The descriptors of the guest's event loop.
-    own_descriptors: Vec<u32>,
+    own_descriptors: Vec<RawFd>,
     /// Python's own threads, by id, with their names.
     python_threads: HashMap<Pid, String>,
     /// Threads that did not end when they were last waited for.
@@ -57,31 +59,21 @@ pub enum Message {
     CopyDied,
 }
 
-/// What the guest says of a script that has ended.
-#[derive(Default)]
-pub struct Done {
-    pub code: i32,
-    /// Whether the time limit's interrupt reached it.
-    pub timed_out: bool,
-    /// The class of the exception that ended it.
-    pub exception: Option<String>,
-    pub troubles: Vec<Trouble>,
-    pub cancelled_tasks: u32,
-    pub has_children: bool,
-    /// Threads that it started and left at work.
-    pub working_threads: u32,
-    pub value: Option<String>,
+/// Receives the message that a new interpreter must send next.
+async fn expect<T>(
+    channel: &mut Channel,
+    read: fn(FromInterpreter) -> Option<T>,
+) -> Result<T, String> {
+    let exited = || "python runtime exited before becoming ready".to_owned();
+    let frame = channel.receive().await.map_err(|_| exited())?;
+    match frame.decode().map_err(|_| exited())? {
+        FromInterpreter::Failed(failure) => Err(describe_failure(failure)),
+        message => read(message).ok_or_else(exited),
+    }
 }
 
-/// Something that a script ran into, as the guest can tell by an exception's class and errno, by a
-/// signal or from the kernel.
-#[derive(Clone, Copy, PartialEq, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trouble {
-    Denied,
-    NameLookup,
-    FileLimit,
-    DiskFull,
+fn hello(message: FromInterpreter) -> Option<Pid> {
+    if let FromInterpreter::Hello(pid) = message { Some(pid) } else { None }
 }
 
 impl Interpreter {
@@ -95,25 +87,22 @@ impl Interpreter {
         let mut reserved = Reservation::new(DESCRIPTORS_TO_START + DESCRIPTORS_OF_COPY)?;
         home.restore().map_err(|error| format!("its folders cannot be made again: {error}"))?;
         let identity = home.visit();
-        let failed = |broken| match broken {
-            Broken::Failed(cause) => cause,
-            _ => "python runtime exited before becoming ready".to_owned(),
-        };
         let (mut channel, theirs) =
-            Channel::pair("spare", settings.argument_limit).map_err(describe)?;
+            Channel::pair("spare", settings.frame_limit()).map_err(describe)?;
         template.fork(theirs);
         tokio::task::yield_now().await; // It forks while the ruleset is made.
         let (pipes, mut descriptors) = output_pipes().map_err(describe)?;
         if let Some(confinement) = &template.confinement {
             descriptors.push(confinement.ruleset(home)?);
         }
-        let session = channel.expect(Kind::Hello).await.map_err(failed)?.number;
-        let process =
-            template.family.adopt_interpreter(session).ok_or(Broken::Closed).map_err(failed)?;
+        let session = expect(&mut channel, hello).await?;
+        let process = template.family.adopt_interpreter(session);
+        let process = process.ok_or("python runtime exited before becoming ready")?;
 
-        let folders = home.folders().map(|folder| folder.as_os_str().as_bytes()).join(&0);
-        channel.send_with(Kind::Setup, spare.into(), folders, descriptors);
-        channel.expect(Kind::Ready).await.map_err(failed)?;
+        let [workspace, scratch] = home.folders().map(Into::into);
+        channel
+            .send_with(&ToInterpreter::SetUp { workspace, scratch, is_spare: spare }, descriptors);
+        expect(&mut channel, |message| (message == FromInterpreter::Ready).then_some(())).await?;
         let broker = template.confinement.as_ref().map(|confinement| {
             // The kernel drops a descriptor that is sent to a process with no room for it.
             let listener = channel.descriptor.take().ok_or_else(shortage)?;
@@ -177,7 +166,7 @@ impl Interpreter {
             && let Poll::Ready(received) = self.channel.poll_receive(cx)
         {
             // A process closes its channel on its way out. The exit status then has the true cause.
-            self.broken = matches!(received, Err(Broken::Closed)) && self.process.is_dying();
+            self.broken = matches!(received, Err(ChannelError::Closed)) && self.process.is_dying();
             if !self.broken {
                 return Poll::Ready(received.map_err(Death::Broke));
             }
@@ -185,46 +174,16 @@ impl Interpreter {
         self.process.poll_death(cx).map(Err)
     }
 
-    pub fn parse_done(&mut self, payload: &[u8]) -> Option<Done> {
-        let fields: Vec<_> = str::from_utf8(payload).ok()?.splitn(10, '\0').collect();
-        let [
-            code,
-            timed_out,
-            exception,
-            troubles,
-            cancelled,
-            children,
-            working,
-            threads,
-            own,
-            value,
-        ] = fields[..]
-        else {
-            return None;
-        };
-        let thread = |line: &str| {
-            line.split_once(' ').and_then(|(id, name)| Some((id.parse().ok()?, name.to_owned())))
-        };
-        let trouble = |name: &str| serde_json::from_value(name.into()).ok();
-        self.python_threads = threads.lines().filter_map(thread).collect();
-        self.own_descriptors =
-            own.split_whitespace().take(2).map(|own| own.parse().ok()).collect::<Option<_>>()?;
-        Some(Done {
-            code: code.parse::<u8>().ok()?.into(),
-            timed_out: timed_out == "1",
-            exception: (!exception.is_empty()).then(|| exception.to_owned()),
-            troubles: troubles.split_whitespace().map(trouble).collect::<Option<_>>()?,
-            cancelled_tasks: cancelled.parse().ok()?,
-            has_children: children == "1",
-            working_threads: working.parse().ok()?,
-            value: (!value.is_empty()).then(|| value.to_owned()),
-        })
+    /// Remembers what its next copy depends on.
+    pub fn note_leftovers(&mut self, done: &Done) {
+        self.python_threads = done.python_threads.iter().cloned().collect();
+        self.own_descriptors = done.loop_descriptors.to_vec();
     }
 
     /// Gives later scripts new output pipes.
     pub fn renew_pipes(&mut self) -> io::Result<[PipeReader; 2]> {
         let (pipes, theirs) = output_pipes()?;
-        self.channel.send_with(Kind::Streams, 0, "", theirs);
+        self.channel.send_with(&ToInterpreter::ReplacePipes, theirs);
         Ok(pipes)
     }
 }

@@ -3,8 +3,10 @@
 use std::future::poll_fn;
 use std::time::{Duration, Instant};
 
-use super::Interpreter;
-use crate::channel::{Broken, Channel, Frame, Kind};
+use toolcell_protocol::{FromInterpreter, ToInterpreter};
+
+use super::{Interpreter, expect, hello};
+use crate::channel::{Channel, ChannelError};
 use crate::lifecycle::{Death, Fallback};
 use crate::process::family::Member;
 use crate::process::obstacle::{self, Reader, Threads};
@@ -37,8 +39,7 @@ impl Interpreter {
 
     /// After [`Self::kill`], lets the copy take over, and copies that in turn.
     pub async fn restore(&mut self, settings: &Settings) -> Result<Fallback, Death> {
-        let gone = || Death::Broke(Broken::Failed("its rollback copy was gone".into()));
-        let Paused { process, channel, readers } = self.copy.take().ok_or_else(gone)?;
+        let Paused { process, channel, readers } = self.copy.take().ok_or(Death::CopyGone)?;
         process.set_paused(false);
         let mut stopped = std::mem::replace(&mut self.process, process);
         (self.channel, self.broken) = (channel, false);
@@ -46,8 +47,8 @@ impl Interpreter {
         if !readers.is_empty() {
             stopped.ended().await;
         }
-        let offset = |reader: &Reader| format!("{} {}", reader.descriptor, reader.offset);
-        self.channel.send(Kind::Resume, 0, Vec::from_iter(readers.iter().map(offset)).join("\0"));
+        let offsets = readers.iter().map(|reader| (reader.descriptor, reader.offset)).collect();
+        self.channel.send(&ToInterpreter::TakeOver { offsets });
         // It is in the very state that was checked, and a fork has no other thread.
         let fallback = self.fork(readers, false, settings).await?;
         stopped.ended().await; // They can also print.
@@ -84,7 +85,7 @@ impl Interpreter {
             pause += Duration::from_millis(1);
             // A Python thread could keep the guest from answering for as long as it liked.
             if !threads.others.iter().any(|(thread, _)| self.python_threads.contains_key(thread)) {
-                self.channel.send(Kind::Quiesce, 0, "");
+                self.channel.send(&ToInterpreter::StopIdleThreads);
                 self.ready().await?;
             }
             threads = Threads::of(self.process.pid);
@@ -103,23 +104,23 @@ impl Interpreter {
     async fn fork(
         &mut self,
         readers: Vec<Reader>,
-        threaded: bool,
+        has_allocator_thread: bool,
         settings: &Settings,
     ) -> Result<Fallback, Death> {
         let (mut channel, theirs) =
-            match Channel::pair(self.channel.label(), settings.argument_limit) {
+            match Channel::pair(self.channel.label(), settings.frame_limit()) {
                 Ok(pair) => pair,
                 Err(error) => {
                     return Ok(Fallback::None(format!("no copy could be made ({error})")));
                 }
             };
         let expected = self.template.family.expect_copy(self.session);
-        self.channel.send_with(Kind::Copy, threaded.into(), "", vec![theirs]);
+        self.channel.send_with(&ToInterpreter::Copy { has_allocator_thread }, vec![theirs]);
         self.ready().await?;
         // This is the slowest check, and a fork changes nothing in it, so it runs as the copy starts.
         let faithful = obstacle::check_memory(self.process.pid);
-        let hello = channel.expect(Kind::Hello).await;
-        let Some(process) = hello.ok().and_then(|hello| expected.adopt(hello.number)) else {
+        let pid = expect(&mut channel, hello).await;
+        let Some(process) = pid.ok().and_then(|pid| expected.adopt(pid)) else {
             let cause = "the rollback copy could not be forked, for want of memory, processes or descriptors";
             return Ok(Fallback::None(cause.into()));
         };
@@ -132,9 +133,9 @@ impl Interpreter {
     }
 
     async fn ready(&mut self) -> Result<(), Death> {
-        match poll_fn(|cx| self.poll_own(cx)).await? {
-            Frame { kind: Kind::Ready, .. } => Ok(()),
-            frame => Err(Death::Broke(frame.unexpected())),
+        match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
+            Ok(FromInterpreter::Ready) => Ok(()),
+            _ => Err(ChannelError::OutOfTurn.into()),
         }
     }
 }

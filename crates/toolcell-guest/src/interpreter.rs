@@ -1,0 +1,128 @@
+//! One runner's interpreter: it confines itself, and then does what the host says.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+
+use toolcell_protocol::descriptors::STANDARD_STREAMS;
+use toolcell_protocol::{Filter, FromInterpreter, Operation, ScriptId, ToInterpreter, encode};
+
+use crate::channel::{self, Fault, failed, inbox};
+use crate::linux::process_tree::{self, Children};
+use crate::linux::{confinement, descriptors, fork, writes};
+use crate::session::Session;
+use crate::warm_up;
+
+struct Interpreter<'a> {
+    session: &'a Session,
+    /// Until it is installed, and `None` without the sandbox.
+    filter: Option<Filter>,
+    workspace: OsString,
+    scripts_run: u64,
+}
+
+pub fn run(session: &Session, filter: Option<Filter>) -> ! {
+    let Err(fault) =
+        Interpreter { session, filter, workspace: OsString::new(), scripts_run: 0 }.serve();
+    fault.exit(|failure| encode(&FromInterpreter::Failed(failure)))
+}
+
+fn send(message: &FromInterpreter) -> Result<(), Fault> {
+    Ok(channel::send(&encode(message))?)
+}
+
+/// Makes the two pipes that have just come the standard output and error.
+fn replace_pipes() -> std::io::Result<()> {
+    for kept in &STANDARD_STREAMS[1..] {
+        descriptors::replace(*kept, &inbox().take_descriptor()?)?;
+    }
+    descriptors::restore_standard_streams()
+}
+
+impl Interpreter<'_> {
+    fn serve(mut self) -> Result<Infallible, Fault> {
+        loop {
+            match channel::receive()?.decode()? {
+                ToInterpreter::SetUp { workspace, scratch, is_spare } => {
+                    self.workspace = workspace;
+                    self.set_up(&scratch, is_spare)?;
+                }
+                ToInterpreter::ReplacePipes => replace_pipes()?,
+                ToInterpreter::Catalog(functions) => self.session.set_tools(&functions)?,
+                ToInterpreter::Run { script, source } => self.run_script(script, source)?,
+                ToInterpreter::Answer(_) => {} // Its script has ended.
+                ToInterpreter::StopIdleThreads => {
+                    // A library's thread could be at work for a Python thread.
+                    if !self.session.has_python_threads()? {
+                        fork::stop_idle_threads();
+                    }
+                    send(&FromInterpreter::Ready)?;
+                }
+                ToInterpreter::Copy { has_allocator_thread } => self.copy(has_allocator_thread)?,
+                ToInterpreter::TakeOver { offsets } => {
+                    process_tree::set_subreaper(true)?;
+                    offsets
+                        .into_iter()
+                        .try_for_each(|(file, offset)| descriptors::seek(file, offset))?;
+                    self.session.took_over()?;
+                }
+            }
+        }
+    }
+
+    fn set_up(&mut self, scratch: &OsString, is_spare: bool) -> Result<(), Fault> {
+        process_tree::start_session().map_err(failed(Operation::StartSession))?;
+        process_tree::set_subreaper(true).map_err(failed(Operation::BecomeSubreaper))?;
+        std::env::set_current_dir(&self.workspace).map_err(failed(Operation::EnterWorkspace))?;
+        replace_pipes().map_err(failed(Operation::SetUpDescriptors))?;
+        let confine = |filter| {
+            let ruleset = inbox().take_descriptor().map_err(failed(Operation::SetUpDescriptors))?;
+            confinement::restrict_files(ruleset).map_err(failed(Operation::Landlock))?;
+            confinement::install_brokered_filter(&filter).map_err(failed(Operation::Seccomp))
+        };
+        let listener = self.filter.take().map(confine).transpose()?;
+
+        writes::watch_file_limit();
+        self.session.enter(&self.workspace, scratch)?;
+        if is_spare {
+            warm_up::run_typical_scripts(self.session)?;
+        }
+        let listener = listener.as_ref().map(AsFd::as_fd);
+        Ok(channel::send_with(&encode(&FromInterpreter::Ready), listener)?)
+    }
+
+    fn run_script(&mut self, script: ScriptId, source: &str) -> Result<(), Fault> {
+        self.scripts_run += 1;
+        if std::env::current_dir().is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound)
+        {
+            std::env::set_current_dir(&self.workspace).ok(); // An earlier script has deleted it.
+        }
+        let mut done = self.session.run(script, source)?;
+        let mut children = process_tree::children();
+        if children == Children::SomeEnded {
+            self.session.reap_orphans()?;
+            children = process_tree::children();
+        }
+        done.has_children = children != Children::None;
+        done.troubles.file_too_large |= writes::has_reached_file_limit();
+        done.troubles.disk_full = writes::is_disk_full(&self.workspace);
+        send(&FromInterpreter::Done(Box::new(done)))?;
+        Ok(self.session.tidy(script)?)
+    }
+
+    /// Forks the rollback copy, which then waits to be told to take over. Python's fork hooks stay
+    /// out of it: the copy continues this process, so `random` must not be seeded again.
+    fn copy(&self, has_allocator_thread: bool) -> Result<(), Fault> {
+        let channel = inbox().take_descriptor();
+        // If either fails, the host sees the new channel close.
+        if let Ok(channel) = channel
+            && let Ok(true) = fork::fork_sibling(has_allocator_thread)
+        {
+            process_tree::leave_process_group()?;
+            return Ok(channel::adopt(channel)?);
+        }
+        send(&FromInterpreter::Ready)?;
+        // Most sessions end after one script, and are spared the memory that this takes.
+        if self.scripts_run > 1 { warm_up::run_empty_script(self.session) } else { Ok(()) }
+    }
+}

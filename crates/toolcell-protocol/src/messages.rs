@@ -1,0 +1,238 @@
+//! Every message. Both sides are built together, so the encoding has no versions.
+//!
+//! The host trusts nothing in [`FromInterpreter`]. Its lists have fixed capacities, so that a short
+//! frame cannot decode to a large value.
+
+// Each variant's comment describes its fields.
+#![allow(missing_docs)]
+
+use std::ffi::OsString;
+
+use arrayvec::ArrayVec;
+use serde::{Deserialize, Serialize};
+
+pub type Pid = u32;
+/// A runner's scripts count from 1. Script 0 is a warm-up, which the host never hears of.
+pub type ScriptId = u32;
+/// Names one request of a script, and its answer.
+pub type CallId = u64;
+
+/// The most bytes of any frame from a guest but a tool call or an image.
+pub const SMALL_FRAME_LIMIT: usize = 1 << 20;
+/// The most images that one script may show.
+pub const IMAGE_COUNT_LIMIT: usize = 20;
+/// The most bytes of one image. Model APIs take 5 MB in base64.
+pub const IMAGE_SIZE_LIMIT: usize = 3_750_000;
+/// The most pixels on a side of an image that model APIs take in any number.
+pub const IMAGE_SIDE_LIMIT: usize = 2000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToTemplate {
+    /// Import this module. It is answered by `Ready`.
+    Preload(String),
+    /// Comes once, after all preloads, with the host's pidfd. It is answered by `Ready`.
+    Configure(Configuration),
+    /// Import and run what most scripts need.
+    WarmUp,
+    /// Comes with a socket, on which the new interpreter says `Hello`.
+    Fork,
+    /// End every descendant, and exit.
+    Quit,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum FromTemplate {
+    /// Its first message.
+    Started {
+        pid: Pid,
+        python: Installation,
+    },
+    Ready,
+    Failed(Failure),
+    /// A child has ended, with this status of `waitpid`.
+    Exited {
+        pid: Pid,
+        status: i32,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Installation {
+    pub version: String,
+    pub executable: OsString,
+    pub prefixes: [OsString; 2],
+    pub site_packages: Vec<OsString>,
+    pub import_path: Vec<OsString>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Configuration {
+    /// The runtime's root folder, which the template removes if the host dies.
+    pub root_folder: OsString,
+    pub environment: Vec<(OsString, OsString)>,
+    pub file_limit: u64,
+    pub call_limits: CallLimits,
+    /// `None` if the sandbox is off.
+    pub filters: Option<Filters>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CallLimits {
+    /// The calls that a script may have in flight.
+    pub count: usize,
+    /// The bytes of one call's arguments.
+    pub size: usize,
+    /// The setting for `size`, as the host's user writes it.
+    pub size_setting: String,
+    /// The bytes of all frames of the calls in flight.
+    pub total_size: usize,
+}
+
+/// A seccomp program. Each instruction has a code, two jump offsets and an operand.
+pub type Filter = Vec<(u16, u8, u8, u32)>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Filters {
+    /// The template installs these, and all forks inherit them.
+    pub inherited: Vec<Filter>,
+    /// Each interpreter installs this one, which passes calls to the host's broker.
+    pub brokered: Filter,
+}
+
+/// Why a guest could not do what the host asked.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Failure {
+    /// A system call failed with this errno.
+    System(Operation, i32),
+    /// Python raised this exception.
+    Python(String),
+}
+
+/// What a guest needs of the system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Operation {
+    SetUpDescriptors,
+    BecomeSubreaper,
+    Fork,
+    StartSession,
+    EnterWorkspace,
+    DropPrivileges,
+    Landlock,
+    Seccomp,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToInterpreter<'a> {
+    /// Its first message, with two output pipes and any Landlock ruleset. It is answered by `Ready`,
+    /// with any seccomp listener. A spare, for which nobody waits, warms up first.
+    SetUp { workspace: OsString, scratch: OsString, is_spare: bool },
+    /// Comes with two pipes, which are its output from now on.
+    ReplacePipes,
+    /// Replaces its tools.
+    Catalog(Vec<Function>),
+    /// It is answered by `Done`.
+    Run { script: ScriptId, source: &'a str },
+    /// Each call gets exactly one, also a cancelled call.
+    Answer(#[serde(borrow)] Answer<'a>),
+    /// Let libraries end their idle threads. It is answered by `Ready`.
+    StopIdleThreads,
+    /// Comes with a socket, on which the copy says `Hello`. It is answered by `Ready`.
+    Copy { has_allocator_thread: bool },
+    /// To a copy: take over, and put back these descriptors' file offsets.
+    TakeOver { offsets: Vec<(i32, u64)> },
+}
+
+/// A tool, as a script sees it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Function {
+    pub tool: String,
+    pub identifier: String,
+    pub documentation: String,
+    pub parameters: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Answer<'a> {
+    pub call: CallId,
+    /// `None` if the call succeeded.
+    pub error: Option<CallError>,
+    pub text: &'a str,
+    /// JSON.
+    pub structured: Option<&'a str>,
+    pub media: Vec<Media<'a>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Media<'a> {
+    pub mime_type: &'a str,
+    #[serde(with = "serde_bytes")]
+    pub data: &'a [u8],
+}
+
+/// The exception that a call raises in the script.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CallError {
+    ToolError,
+    TimeoutError,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum FromInterpreter<'a> {
+    /// The first message of a new process.
+    Hello(Pid),
+    Ready,
+    Failed(Failure),
+    /// `arguments` is a JSON object.
+    Call {
+        call: CallId,
+        tool: &'a str,
+        arguments: &'a str,
+    },
+    /// The script's `search_tools`.
+    Search {
+        call: CallId,
+        query: &'a str,
+    },
+    /// The script's `wake_agent`. `payload` is JSON.
+    Wake {
+        call: CallId,
+        line: u32,
+        payload: &'a str,
+    },
+    /// The script no longer waits for this call.
+    Cancel(CallId),
+    /// The contents of an image file that the script shows.
+    Image(#[serde(with = "serde_bytes")] &'a [u8]),
+    Done(Box<Done>),
+}
+
+/// How a script ended, and what it left behind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Done {
+    pub script: ScriptId,
+    pub exit_code: u8,
+    /// Whether the time limit's interrupt reached it.
+    pub was_interrupted: bool,
+    /// The `repr` of its final expression.
+    pub value: Option<String>,
+    /// The class of the exception that ended it.
+    pub exception: Option<String>,
+    pub troubles: Troubles,
+    pub cancelled_tasks: u32,
+    pub has_children: bool,
+    /// The threads that it started and left at work.
+    pub working_threads: u32,
+    /// Python's threads beside the main one, by id, with their names.
+    pub python_threads: ArrayVec<(Pid, String), 32>,
+    /// The sockets of the event loop for top-level `await`, which hold no state.
+    pub loop_descriptors: ArrayVec<i32, 2>,
+}
+
+/// What a script ran into, as an exception's class and errno, a signal or the kernel tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Troubles {
+    pub access_denied: bool,
+    pub name_lookup_failed: bool,
+    pub file_too_large: bool,
+    pub disk_full: bool,
+}

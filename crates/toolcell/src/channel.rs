@@ -1,0 +1,209 @@
+//! The private socket to a guest process.
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
+};
+use serde::Serialize;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use toolcell_protocol::{Answer, Frame, FrameError, ToInterpreter, encode};
+
+use crate::reactor;
+
+/// Why a channel is of no more use.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChannelError {
+    #[error("it closed its channel")]
+    Closed,
+    #[error("it sent {0}")]
+    Frame(#[from] FrameError),
+    #[error("it sent a message out of turn")]
+    OutOfTurn,
+    #[error("it sent more tool calls at once than it may")]
+    TooManyCalls,
+    #[error("it sent tool arguments that are not a JSON object")]
+    BadArguments,
+}
+
+/// A frame, as far as it is still to be written.
+struct Outgoing {
+    bytes: Bytes,
+    descriptors: Vec<OwnedFd>,
+    is_answer: bool,
+}
+
+/// Every method that waits is safe to cancel, and goes on writing while it reads.
+pub struct Channel {
+    socket: AsyncFd<UnixStream>,
+    label: String,
+    frame_limit: usize,
+    inbox: BytesMut,
+    outbox: VecDeque<Outgoing>,
+    /// The last descriptor that the guest sent.
+    pub descriptor: Option<OwnedFd>,
+}
+
+impl Channel {
+    /// A channel and its other end.
+    pub fn pair(label: &str, frame_limit: usize) -> io::Result<(Self, OwnedFd)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let channel = Self {
+            socket: reactor::watch(ours, Interest::READABLE | Interest::WRITABLE)?,
+            label: label.to_owned(),
+            frame_limit,
+            inbox: BytesMut::new(),
+            outbox: VecDeque::new(),
+            descriptor: None,
+        };
+        Ok((channel, theirs.into()))
+    }
+
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    pub fn set_label(&mut self, label: &str) {
+        label.clone_into(&mut self.label);
+    }
+
+    /// Queues a frame. It is written by the next wait.
+    pub fn send(&mut self, message: &impl Serialize) {
+        self.send_with(message, Vec::new());
+    }
+
+    pub fn send_with(&mut self, message: &impl Serialize, descriptors: Vec<OwnedFd>) {
+        self.send_bytes(encode(message).into(), descriptors);
+    }
+
+    /// For a frame that was encoded earlier.
+    pub fn send_bytes(&mut self, bytes: Bytes, descriptors: Vec<OwnedFd>) {
+        self.outbox.push_back(Outgoing { bytes, descriptors, is_answer: false });
+    }
+
+    pub fn send_answer(&mut self, answer: Answer) {
+        let bytes = encode(&ToInterpreter::Answer(answer)).into();
+        self.outbox.push_back(Outgoing { bytes, descriptors: Vec::new(), is_answer: true });
+    }
+
+    /// How many answers to tool calls the guest cannot have read whole.
+    pub fn unsent_answers(&self) -> usize {
+        self.outbox.iter().filter(|frame| frame.is_answer).count()
+    }
+
+    pub async fn receive(&mut self) -> Result<Frame, ChannelError> {
+        poll_fn(|cx| self.poll_receive(cx)).await
+    }
+
+    /// Asks the kernel itself, as the async runtime may not have heard yet.
+    pub fn has_hung_up(&self) -> bool {
+        let mut state = [PollFd::new(&self.socket, PollFlags::empty())];
+        rustix::event::poll(&mut state, Some(&Timespec::default())) == Ok(1)
+    }
+
+    pub fn poll_receive(&mut self, cx: &mut Context) -> Poll<Result<Frame, ChannelError>> {
+        let written = self.poll_flush(cx);
+        loop {
+            if let Some(frame) = self.take()? {
+                return Poll::Ready(Ok(frame));
+            }
+            match self.poll_read(cx) {
+                Poll::Ready(Ok(0)) => return Poll::Ready(Err(ChannelError::Closed)),
+                Poll::Ready(Ok(_)) => {}
+                Poll::Ready(Err(error)) => return Poll::Ready(Err(self.failed("read", error))),
+                Poll::Pending => return written.map(|()| Poll::Pending)?,
+            }
+        }
+    }
+
+    /// Writes what it can, and wakes the task when it can write more.
+    fn poll_flush(&mut self, cx: &mut Context) -> Result<(), ChannelError> {
+        loop {
+            match self.write() {
+                Ok(()) => return Ok(()),
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+                    return Err(self.failed("write", error));
+                }
+                Err(_) => match self.socket.poll_write_ready(cx) {
+                    Poll::Ready(Ok(mut ready)) => ready.clear_ready(),
+                    Poll::Ready(Err(error)) => return Err(self.failed("write", error)),
+                    Poll::Pending => return Ok(()),
+                },
+            }
+        }
+    }
+
+    fn failed(&self, operation: &str, error: io::Error) -> ChannelError {
+        tracing::warn!(runner = self.label, %error, "a {operation} on the python runtime's channel failed");
+        ChannelError::Closed
+    }
+
+    /// Writes the queue without waiting.
+    pub fn write(&mut self) -> io::Result<()> {
+        while let Some(Outgoing { descriptors, .. }) = self.outbox.front() {
+            let rest = self.outbox.iter().skip(1).take_while(|frame| frame.descriptors.is_empty());
+            let batch = self.outbox.iter().take(1).chain(rest).take(256);
+            let slices: Vec<_> = batch.map(|frame| IoSlice::new(&frame.bytes)).collect();
+            let rights: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(4))];
+            let mut control = SendAncillaryBuffer::new(&mut space);
+            if !rights.is_empty() {
+                control.push(SendAncillaryMessage::ScmRights(&rights));
+            }
+            // NOSIGNAL: a host need not ignore SIGPIPE.
+            let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+            let mut sent = rustix::net::sendmsg(&self.socket, &slices, &mut control, flags)?;
+            while let Some(Outgoing { bytes, descriptors, .. }) =
+                self.outbox.front_mut().filter(|_| sent > 0)
+            {
+                descriptors.clear();
+                let part = sent.min(bytes.len());
+                bytes.advance(part);
+                sent -= part;
+                if bytes.is_empty() {
+                    self.outbox.pop_front();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn poll_read(&mut self, cx: &mut Context) -> Poll<io::Result<usize>> {
+        loop {
+            let mut ready = ready!(self.socket.poll_read_ready(cx))?;
+            let had = self.inbox.len();
+            let room = had.clamp(4096, 1 << 18);
+            self.inbox.resize(had + room, 0);
+            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+            let mut control = RecvAncillaryBuffer::new(&mut space);
+            let buffer = &mut [IoSliceMut::new(&mut self.inbox[had..])];
+            let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+            let read = rustix::net::recvmsg(&self.socket, buffer, &mut control, flags);
+            let read = read.map(|message| message.bytes);
+            self.inbox.truncate(had + read.unwrap_or(0));
+            for message in control.drain() {
+                if let RecvAncillaryMessage::ScmRights(rights) = message {
+                    self.descriptor = rights.last();
+                }
+            }
+            match read {
+                Err(rustix::io::Errno::AGAIN) => ready.clear_ready(),
+                read => return Poll::Ready(Ok(read?)),
+            }
+        }
+    }
+
+    /// The next frame, if all of it has been read already.
+    pub fn take(&mut self) -> Result<Option<Frame>, ChannelError> {
+        Ok(Frame::take(&mut self.inbox, self.frame_limit)?)
+    }
+}
