@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolcell::{Runtime, Workspace};
+use toolcell::{Runtime, Spelling, Workspace};
 use toolcell_mcp::{Config, Globs, Servers};
 
 use crate::{Kind, Ticket, exit, settings};
@@ -33,8 +33,8 @@ async fn close(runtime: Runtime, servers: Arc<Mutex<Vec<Servers>>>) {
 
 impl Engine {
     /// An error begins with the name of the setting that is wrong.
-    pub fn new(settings: &str) -> Result<Arc<Self>, String> {
-        let settings = settings::parse(settings)?;
+    pub fn new(settings: &str, spelling: Spelling) -> Result<Arc<Self>, String> {
+        let settings = settings::parse(settings, spelling)?;
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let executor = executor.map_err(|error| error.to_string())?;
         let runtime = {

@@ -1,7 +1,7 @@
 // Makes runtimes, and ends their processes when Node, or the worker thread, exits.
 
 import { type Engine, native } from "./native.js";
-import { camelCase, describe } from "./values.js";
+import { describe } from "./values.js";
 
 process.once("exit", () => native.closeAll());
 
@@ -9,6 +9,6 @@ export function newEngine(settings: string): Engine {
   try {
     return new native.Engine(settings);
   } catch (error) {
-    throw new TypeError(describe(error).replace(/^\w+/, camelCase));
+    throw new TypeError(describe(error));
   }
 }

@@ -20,7 +20,7 @@ export function parseExactly(text: string): Json {
   );
 }
 
-export const camelCase = (name: string) => name.replace(/_(.)/g, (_, first) => first.toUpperCase());
+const camelCase = (name: string) => name.replace(/_(.)/g, (_, first) => first.toUpperCase());
 
 export function camelCased(fields: Json): Json {
   return Object.fromEntries(
@@ -39,17 +39,12 @@ export function refuseOthers(others: object): void {
 
 /** Equal settings give equal texts. */
 export function encodeSettings(settings: Settings): string {
-  const encode = ([name, value]: [string, unknown]): [string, unknown] => {
-    const key = name.replace(/Ms$/, "").replace(/[A-Z]/g, (first) => `_${first.toLowerCase()}`);
-    const isTime = /(time_limit|grace|timeout|reclaim|interval)$/.test(key);
-    if (isTime !== name.endsWith("Ms")) throw new TypeError(`${name}: there is no such setting`);
-    if (isTime && !(typeof value === "number" && value >= 0)) {
-      throw new TypeError(`${name}: a time must be a number, 0 or more`);
-    }
-    return [key, isTime ? seconds(value as number) : value];
-  };
+  // JSON has neither, and would make a null of them, which stands for the default.
+  const finite = (value: unknown) =>
+    value === Infinity ? 1e30 : Number.isNaN(value) || value === -Infinity ? String(value) : value;
   const given = Object.entries(settings).filter(([, value]) => value != null);
-  return JSON.stringify(Object.fromEntries(given.map(encode).sort(([a], [b]) => (a < b ? -1 : 1))));
+  const sorted = given.sort(([a], [b]) => (a < b ? -1 : 1));
+  return JSON.stringify(Object.fromEntries(sorted.map(([name, value]) => [name, finite(value)])));
 }
 
 export function encodeTool(tool: ToolDescription, name: string, python?: string): object {

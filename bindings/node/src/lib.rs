@@ -68,7 +68,9 @@ pub struct Engine(Arc<bridge::Engine>);
 impl Engine {
     #[napi(constructor)]
     pub fn new(settings: String) -> Result<Self> {
-        bridge::Engine::new(&settings).map(Self).map_err(Error::from_reason)
+        bridge::Engine::new(&settings, toolcell::Spelling::Node)
+            .map(Self)
+            .map_err(Error::from_reason)
     }
 
     #[napi]

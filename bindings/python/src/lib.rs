@@ -78,7 +78,10 @@ struct Engine(Local<Arc<bridge::Engine>>);
 impl Engine {
     #[new]
     fn new(settings: &str) -> PyResult<Self> {
-        bridge::Engine::new(settings).map(Local::new).map(Self).map_err(PyValueError::new_err)
+        bridge::Engine::new(settings, toolcell::Spelling::Python)
+            .map(Local::new)
+            .map(Self)
+            .map_err(PyValueError::new_err)
     }
 
     fn start(&self, to: &Mailbox, ticket: u32) -> PyResult<()> {

@@ -79,7 +79,7 @@ async def test_wrong_settings_and_failed_starts_name_their_cause():
         ({"time_limit": "30s"}, "time_limit: invalid type"),
         ({"memory_limit": -1}, "memory_limit: -1 is not a size"),
         ({"preload": "pandas"}, "preload: .*expected a sequence"),
-        ({"process_limit": 0}, "process_limit: .*nonzero"),
+        ({"process_limit": 0}, "process_limit: it must be at least 1"),
         ({"timeout": 1}, "timeout: there is no such setting"),
     ]:
         with pytest.raises(ValueError, match=cause):

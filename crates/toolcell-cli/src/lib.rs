@@ -13,6 +13,7 @@ mod options;
 mod printer;
 mod run;
 mod serve;
+mod settings;
 mod tools;
 
 use std::ffi::OsString;

@@ -1,8 +1,8 @@
 //! `toolcell serve`.
 
 use std::net::{Ipv4Addr, SocketAddr};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
 use clap::Args;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -10,7 +10,8 @@ use tokio::net::TcpListener;
 use toolcell::{Runtime, Settings};
 use toolcell_mcp::{Gateway, GatewayOptions, HttpOptions};
 
-use crate::options::{LIMITS, Options, count, duration, size};
+use crate::options::Options;
+use crate::settings::{LIMITS, SettingOptions};
 
 const TOKEN: &str = "TOOLCELL_TOKEN";
 
@@ -37,48 +38,19 @@ pub struct Serve {
     options: Options,
 
     /// Sessions at once [default: 1000]
-    #[arg(long, value_name = "N", value_parser = count(), help_heading = LIMITS)]
-    session_limit: Option<usize>,
-    /// How long an unused session keeps its variables [default: 1h]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = LIMITS)]
-    agent_idle_reclaim: Option<Duration>,
-    /// The characters of one reply, and at least 2000 [default: 24000]
-    #[arg(long, value_name = "N", value_parser = count(), help_heading = LIMITS)]
-    text_limit: Option<usize>,
-    /// A session's background scripts at once [default: 3]
     #[arg(long, value_name = "N", help_heading = LIMITS)]
-    background_limit: Option<usize>,
-    /// Interrupt a background script after this long [default: 24h]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = LIMITS)]
-    background_time_limit: Option<Duration>,
-    /// One script's wakes [default: 100]
-    #[arg(long, value_name = "N", help_heading = LIMITS)]
-    wake_limit: Option<usize>,
-    /// The least time between them [default: 60s]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = LIMITS)]
-    wake_interval: Option<Duration>,
-    /// The size of one script's log file [default: 50MB]
-    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = LIMITS)]
-    log_limit: Option<u64>,
+    session_limit: Option<NonZeroUsize>,
+    #[command(flatten)]
+    settings: SettingOptions<true>,
 }
 
 impl Serve {
     fn settings(&self) -> Settings {
-        let shared = self.options.settings();
-        Settings {
-            agent_idle_reclaim: self.agent_idle_reclaim.unwrap_or(shared.agent_idle_reclaim),
-            text_limit: self.text_limit.unwrap_or(shared.text_limit),
-            background_limit: self.background_limit.unwrap_or(shared.background_limit),
-            background_time_limit: self
-                .background_time_limit
-                .unwrap_or(shared.background_time_limit),
-            wake_limit: self.wake_limit.unwrap_or(shared.wake_limit),
-            wake_interval: self.wake_interval.unwrap_or(shared.wake_interval),
-            log_limit: self.log_limit.unwrap_or(shared.log_limit),
+        self.settings.apply(Settings {
             // A spare is confined to a workspace of its own, so it cannot serve a named one.
             spares: if self.options.has_workspace() { 0 } else { Settings::default().spares },
-            ..shared
-        }
+            ..self.options.settings()
+        })
     }
 
     pub async fn run(self) -> Result<u8, String> {
@@ -92,7 +64,9 @@ impl Serve {
         };
         let options = GatewayOptions {
             allow: self.options.allowed(),
-            session_limit: self.session_limit.unwrap_or(GatewayOptions::default().session_limit),
+            session_limit: self
+                .session_limit
+                .map_or(GatewayOptions::default().session_limit, Into::into),
             workspace: self.options.workspace()?,
             on_kept: Some(Arc::new(|kept| {
                 say!("a session's files are in {}", kept.path().display())

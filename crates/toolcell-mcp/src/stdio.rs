@@ -87,7 +87,7 @@ pub fn spawn(
     let lines = lines.take_while(move |line| {
         if let Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) = line {
             fault.get_or_init(|| {
-                format!("it sent a message of over {limit} bytes, three times --reply-limit")
+                format!("it sent a message of over {limit} bytes, three times the limit on a reply")
             });
         }
         ready(line.is_ok())

@@ -191,8 +191,8 @@ s__nullable(name: str | None) {'name': None}
 async fn large_noisy_and_unreadable_answers_settle() {
     let setup = Setup::stdio("old");
     setup.ok("await s__shout()\nassert len(await s__large(size=18 << 20)) == (18 << 20) + 2").await;
-    assert_contains(&setup.run("await s__large(size=21 << 20)").await.stderr, "--reply-limit");
-    assert_contains(&setup.run("await s__large(size=61 << 20)").await.stderr, "--reply-limit");
+    assert_contains(&setup.run("await s__large(size=21 << 20)").await.stderr, "reply_limit");
+    assert_contains(&setup.run("await s__large(size=61 << 20)").await.stderr, "limit on a reply");
     assert_contains(
         &setup.run("await s__surrogate()").await.stderr,
         "its answer could not be read",

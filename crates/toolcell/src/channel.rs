@@ -16,24 +16,10 @@ use rustix::net::{
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use toolcell_protocol::{Answer, Frame, FrameError, ToInterpreter, encode};
+use toolcell_protocol::{Answer, Frame, ToInterpreter, encode};
 
+use crate::cause::ChannelError;
 use crate::reactor;
-
-/// Why a channel is of no more use.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ChannelError {
-    #[error("it closed its channel")]
-    Closed,
-    #[error("it sent {0}")]
-    Frame(#[from] FrameError),
-    #[error("it sent a message out of turn")]
-    OutOfTurn,
-    #[error("it sent more tool calls at once than it may")]
-    TooManyCalls,
-    #[error("it sent tool arguments that are not a JSON object")]
-    BadArguments,
-}
 
 /// A frame, as far as it is still to be written.
 struct Outgoing {

@@ -35,35 +35,38 @@ compile_error!(
     "toolcell needs glibc: its sandbox is not safe with musl. Build for a *-linux-gnu target."
 );
 
+mod cause;
 mod channel;
 mod code_execution;
+mod installation;
 mod lifecycle;
+mod linux;
 mod pool;
 mod process;
 mod reactor;
 mod result;
 mod runner;
 mod runtime;
-mod sandbox;
 mod settings;
 mod tools;
+mod units;
 mod workspace;
 
 pub use code_execution::{
     CodeExecution, CodeExecutionOptions, Definition, Event, EventKind, ModelReply, PendingCall,
     Turn, Wake,
 };
+pub use installation::Python;
 #[doc(hidden)] // For `toolcell-mcp`.
-pub use process::Program;
-pub use process::Python;
+pub use linux::program::Program;
+pub use linux::sandbox::{Confinement, Grant};
 pub use result::{CallRecord, CallStatus, ExecResult, Outcome, State};
 pub use runner::{
-    AbortHandle, CallEvent, Exec, ExecOptions, Journal, Listener, Output, Runner, Stream,
-    WakeHandler, WakeRequest,
+    AbortHandle, CallEvent, Exec, ExecOptions, Journal, Listener, Output, Runner, RunnerOptions,
+    Stream, WakeHandler, WakeRequest,
 };
-pub use runtime::{Installation, RunnerOptions, Runtime, StartError};
-pub use sandbox::{Confinement, Grant};
-pub use settings::{Sandbox, Settings};
+pub use runtime::{Installation, Runtime, StartError};
+pub use settings::{Sandbox, Setting, SettingError, SettingGroup, SettingKind, Settings, Spelling};
 pub use tools::{
     Call, CallFuture, Catalog, Functions, Media, ReadyFuture, Reply, Tool, ToolError, Tools,
     python_name,

@@ -13,15 +13,15 @@ use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::lifecycle::not_ready;
-use crate::process::descriptors::Reservation;
+use crate::cause::StartFailure;
+use crate::linux::descriptors::Reservation;
 use crate::process::{Budget, Interpreter, Template};
 use crate::settings::Settings;
 use crate::workspace::{Folder, Home, Workspace};
 
 const STARTS_AT_ONCE: usize = 4;
 
-type Started = Result<Arc<Template>, String>;
+type Started = Result<Arc<Template>, StartFailure>;
 
 pub struct Pool {
     pub settings: Arc<Settings>,
@@ -43,7 +43,7 @@ struct Stock {
     starting: Option<WeakShared<BoxFuture<'static, Started>>>,
     template: Option<Arc<Template>>,
     spares: VecDeque<(Home, Interpreter)>,
-    spares_coming: usize,
+    spares_starting: usize,
     root: Option<Arc<Folder>>,
 }
 
@@ -116,7 +116,7 @@ impl Pool {
     }
 
     pub async fn template(&self) -> Started {
-        let root = self.root().map_err(|error| error.to_string())?;
+        let root = self.root()?;
         let start = {
             let mut stock = self.stock.lock();
             if let Some(template) = stock.template.as_ref().filter(|template| template.is_alive()) {
@@ -132,7 +132,7 @@ impl Pool {
                             settings.start_timeout,
                             Template::start(&settings, &root.path, &tasks),
                         );
-                        started.await.map_err(|_| not_ready(settings.start_timeout))?.map(Arc::new)
+                        started.await.map_err(|_| StartFailure::NotReady)?.map(Arc::new)
                     };
                     start.boxed().shared()
                 });
@@ -145,7 +145,7 @@ impl Pool {
     }
 
     /// An interpreter for a runner that had no spare, or has lost its own.
-    pub async fn interpreter(self: Arc<Self>, home: Home) -> Result<Interpreter, String> {
+    pub async fn interpreter(self: Arc<Self>, home: Home) -> Result<Interpreter, StartFailure> {
         let mut template = self.template().await?;
         let _turn = self.starts.acquire().await;
         let mut started = Interpreter::start(template.clone(), &self.settings, &home, false).await;
@@ -160,11 +160,11 @@ impl Pool {
     /// Makes the missing spares, and returns when these are ready.
     pub async fn fill(&self, template: Arc<Template>) {
         template.warm();
-        while let Some(_coming) = Coming::new(self) {
+        while let Some(_reserved) = SpareReservation::new(self) {
             let Ok(home) = self.new_home(None) else { return };
             match Interpreter::start(template.clone(), &self.settings, &home, true).await {
                 Ok(spare) => self.keep(|stock| stock.spares.push_back((home, spare))),
-                Err(cause) => return tracing::warn!(cause, "no spare interpreter could be made"),
+                Err(cause) => return tracing::warn!(?cause, "no spare interpreter could be made"),
             }
         }
     }
@@ -178,10 +178,10 @@ impl Pool {
         let pool = self.clone();
         self.spawn(async move {
             let fill = async {
-                // The script that took a spare has the processors first, if it is a quick one.
+                // Making a spare takes processor time, so a quick script gets a moment to finish first.
                 tokio::time::timeout(Duration::from_millis(3), pool.settled.notified()).await.ok();
                 tokio::task::yield_now().await;
-                std::thread::yield_now(); // So has the thread that waits for its result.
+                std::thread::yield_now(); // The host's thread that waits for its result also runs first.
                 pool.fill(template).await;
             };
             pool.closed.run_until_cancelled(fill).await;
@@ -196,23 +196,23 @@ impl Pool {
     }
 }
 
-/// A place in the stock that is taken by a spare in the making.
-struct Coming<'a>(&'a Pool);
+/// Counts a spare while it starts, so that no more are started than the settings ask for.
+struct SpareReservation<'a>(&'a Pool);
 
-impl<'a> Coming<'a> {
+impl<'a> SpareReservation<'a> {
     fn new(pool: &'a Pool) -> Option<Self> {
         let mut stock = pool.stock.lock();
-        (stock.spares.len() + stock.spares_coming < pool.settings.spares
+        (stock.spares.len() + stock.spares_starting < pool.settings.spares
             && !pool.closed.is_cancelled())
         .then(|| {
-            stock.spares_coming += 1;
+            stock.spares_starting += 1;
             Self(pool)
         })
     }
 }
 
-impl Drop for Coming<'_> {
+impl Drop for SpareReservation<'_> {
     fn drop(&mut self) {
-        self.0.keep(|stock| stock.spares_coming -= 1);
+        self.0.keep(|stock| stock.spares_starting -= 1);
     }
 }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::Media;
+use crate::tools::Media;
 
 /// How a script ended, and what it printed and called.
 #[derive(Clone, Debug, Serialize)]
@@ -89,8 +89,4 @@ pub enum CallStatus {
     Unsent,
     /// It was sent and never answered, so it may have taken effect.
     Unknown,
-}
-
-pub(crate) fn milliseconds_since(start: std::time::Instant) -> f64 {
-    start.elapsed().as_micros() as f64 / 1000.0
 }

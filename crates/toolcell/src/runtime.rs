@@ -3,12 +3,14 @@
 use std::io;
 use std::sync::Arc;
 
-use crate::lifecycle::start_failure;
+use crate::cause::StartFailure;
+use crate::code_execution::{CodeExecution, CodeExecutionOptions};
+use crate::installation::Python;
+use crate::linux::sandbox::Confinement;
 use crate::pool::Pool;
-use crate::runner::Role;
-use crate::{
-    CodeExecution, CodeExecutionOptions, Confinement, Python, Runner, Settings, Tools, Workspace,
-};
+use crate::runner::{Role, Runner, RunnerOptions};
+use crate::settings::Settings;
+use crate::tools::Tools;
 
 /// Settings, one warm Python process and a few spare interpreters. It serves many runners.
 ///
@@ -16,15 +18,6 @@ use crate::{
 /// the last runner are dropped. It changes nothing process-wide in its host.
 #[derive(Clone)]
 pub struct Runtime(Arc<Pool>);
-
-/// What sets one runner apart from the others of its runtime.
-#[derive(Clone, Debug, Default)]
-pub struct RunnerOptions {
-    /// Names the runner in logs.
-    pub label: String,
-    /// Its workspace, in place of a new temporary one. Such a runner cannot use a spare.
-    pub workspace: Option<Workspace>,
-}
 
 /// What a started runtime runs scripts with.
 #[derive(Clone)]
@@ -66,9 +59,10 @@ impl Runtime {
                 confinement: template.confinement.clone(),
             })
         };
-        let started: Option<Result<_, String>> = self.0.closed.run_until_cancelled(start).await;
-        let started = started.unwrap_or_else(|| Err("the runtime is closed".into()));
-        started.map_err(|cause| StartError(start_failure(&self.0.settings.python, &cause)))
+        let started: Option<Result<_, StartFailure>> =
+            self.0.closed.run_until_cancelled(start).await;
+        let started = started.unwrap_or(Err(StartFailure::RuntimeClosed));
+        started.map_err(|cause| StartError(cause.describe(&self.0.settings)))
     }
 
     /// A runner with a temporary workspace. It fails only if that folder cannot be made.

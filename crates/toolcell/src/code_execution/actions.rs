@@ -12,8 +12,8 @@ use super::input::Input;
 use super::script::Launch;
 use super::text::{self, Lead};
 use super::{Agent, ModelReply};
-use crate::lifecycle::after;
 use crate::runner::Role;
+use crate::units::after;
 use crate::{Outcome, Tools};
 
 /// How long `wait` waits if neither the model nor the host has said.
@@ -158,7 +158,6 @@ impl Agent {
         let cap = if is_background { settings.background_time_limit } else { settings.time_limit };
         let time_limit = asked_limit.unwrap_or(cap).min(cap);
         let note = asked_limit.filter(|asked| *asked > cap).map(|_| text::limit_capped(cap));
-        let is_refused = code.len() > settings.source_limit;
         let before = Snapshot::of(self.workspace.clone()).await;
         let claim = {
             let launch = Launch { code, is_background, time_limit, tools, before };
@@ -166,6 +165,7 @@ impl Agent {
             let script = self.launch(&mut board, launch, caller)?;
             self.claim(&mut board, script, caller, is_background && deadline.is_some())
         };
+        let is_refused = claim.script.was_refused.load(Relaxed);
         if is_background && !is_refused {
             claim.script.journal.log().ok();
         }

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::files::Changes;
 use super::{ModelReply, text};
-use crate::{AbortHandle, Catalog, ExecResult, Journal, Runner};
+use crate::{AbortHandle, Catalog, ExecResult, Journal, Runner, Spelling};
 
 /// How many scripts that have ended `list` still shows.
 const REMEMBERED: usize = 10;
@@ -20,6 +20,8 @@ pub struct Script {
     pub first_line: String,
     pub began: Instant,
     pub journal: Journal,
+    pub spelling: Spelling,
+    pub was_refused: AtomicBool,
     pub calls_begun: AtomicU64,
     pub calls_ended: AtomicU64,
     /// Whether the model, or the end of the whole tool, stopped it.

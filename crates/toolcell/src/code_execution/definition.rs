@@ -5,8 +5,8 @@ use serde_json::json;
 use super::Definition;
 use super::actions::WAIT;
 use super::text::{self, time};
-use crate::settings::size;
 use crate::tools::OWN_TOOL;
+use crate::units::size;
 use crate::{Catalog, Settings};
 
 /// The characters of a description, unless a host asks for fewer.

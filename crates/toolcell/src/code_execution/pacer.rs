@@ -6,12 +6,13 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until};
 
 use super::text;
-use crate::Settings;
-use crate::lifecycle::after;
+use crate::units::after;
+use crate::{Settings, Spelling};
 
 pub struct Pacer {
     limit: usize,
     interval: Duration,
+    spelling: Spelling,
     /// The wakes so far, and when the next may be. The lock is fair, so wakes keep their order.
     next: Mutex<(usize, Instant)>,
 }
@@ -19,7 +20,12 @@ pub struct Pacer {
 impl Pacer {
     pub fn new(settings: &Settings) -> Self {
         let next = Mutex::new((0, Instant::now()));
-        Self { limit: settings.wake_limit, interval: settings.wake_interval, next }
+        Self {
+            limit: settings.wake_limit,
+            interval: settings.wake_interval,
+            spelling: settings.spelling,
+            next,
+        }
     }
 
     /// Delivers when it is this wake's turn. One that is refused, or given up, has used that turn.
@@ -30,7 +36,7 @@ impl Pacer {
         let mut next = self.next.lock().await;
         let (count, due) = *next;
         if count >= self.limit {
-            return Err(text::too_many_wakes(self.limit));
+            return Err(text::too_many_wakes(self.limit, self.spelling));
         }
         if count > 0 {
             sleep_until(due).await;
@@ -64,7 +70,7 @@ mod tests {
         );
         assert_eq!(began.elapsed().as_secs(), 99 * 60);
         let refusals: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
-        assert_eq!(refusals, [text::too_many_wakes(100), text::too_many_wakes(100)]);
+        assert_eq!(refusals, vec![text::too_many_wakes(100, Spelling::Rust); 2]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -10,9 +10,9 @@ use super::board::{Board, Caller, Ended, Entry, Script};
 use super::files::Snapshot;
 use super::pacer::Pacer;
 use super::{Agent, Event, EventKind, Wake, text};
-use crate::result::milliseconds_since;
 use crate::runner::Role;
 use crate::tools::OWN_TOOL;
+use crate::units::milliseconds_since;
 use crate::{
     CallEvent, CallStatus, Exec, ExecOptions, Journal, Outcome, Runner, RunnerOptions, Tools,
     WakeHandler, WakeRequest,
@@ -46,7 +46,10 @@ impl Agent {
             false if foreground.busy() => return Err(text::busy(rivals.last().map(|s| &*s.id))),
             false => None,
             true if rivals.len() >= settings.background_limit => {
-                return Err(text::too_many_scripts(rivals.iter().map(|script| &*script.id)));
+                return Err(text::too_many_scripts(
+                    rivals.iter().map(|script| &*script.id),
+                    settings.spelling,
+                ));
             }
             true => Some(self.runner(foreground, Role::Background).map_err(text::no_runner)?),
         };
@@ -58,6 +61,8 @@ impl Agent {
             first_line: text::first_line(&code),
             began: Instant::now(),
             journal: Journal::on_demand(settings, Box::new(move || logs.create(&name))),
+            spelling: settings.spelling,
+            was_refused: false.into(),
             calls_begun: 0.into(),
             calls_ended: 0.into(),
             is_cancelled: false.into(),
@@ -76,6 +81,7 @@ impl Agent {
         let span = tracing::info_span!("script", id = script.id, agent = self.options.label);
         let exec =
             span.in_scope(|| own_runner.as_ref().unwrap_or(foreground).exec_with(code, options));
+        script.was_refused.store(exec.was_refused(), Relaxed);
         board.count += 1;
         board.entries.push(Entry {
             script: script.clone(),

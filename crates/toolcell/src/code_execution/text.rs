@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::board::{Ended, Script};
 use super::files::{self, Changes};
-use crate::settings::size;
-use crate::{CallRecord, CallStatus, ExecResult, Outcome, Settings, State};
+use crate::units::size;
+use crate::{CallRecord, CallStatus, ExecResult, Outcome, Setting, Settings, Spelling, State};
 
 const LISTED_FILES: usize = 10;
 const LISTED_CALLS: usize = 5;
@@ -104,10 +104,11 @@ pub fn busy(holder: Option<&str>) -> String {
     )
 }
 
-pub fn too_many_scripts<'a>(running: impl Iterator<Item = &'a str>) -> String {
+pub fn too_many_scripts<'a>(running: impl Iterator<Item = &'a str>, spelling: Spelling) -> String {
     format!(
-        "Not run: no more background scripts may run at once (--background-limit). {} Cancel one, \
-         or wait for its end.",
+        "Not run: no more background scripts may run at once ({}). {} Cancel one, or wait for its \
+         end.",
+        spelling.name(Setting::BackgroundLimit),
         ids(running)
     )
 }
@@ -116,10 +117,9 @@ pub fn no_runner(error: impl Display) -> String {
     format!("Nothing was done: no interpreter could be made ({error}). Tell the user.")
 }
 
-pub fn too_many_wakes(limit: usize) -> String {
-    format!(
-        "this script has used all {limit} of its wakes (--wake-limit), so this one was not sent"
-    )
+pub fn too_many_wakes(limit: usize, spelling: Spelling) -> String {
+    let setting = spelling.name(Setting::WakeLimit);
+    format!("this script has used all {limit} of its wakes ({setting}), so this one was not sent")
 }
 
 pub fn limit_capped(cap: Duration) -> String {
@@ -267,7 +267,8 @@ fn clip(text: &str, room: usize, script: &Script) -> String {
     }
     let rest = match script.journal.log() {
         Ok(log) if script.journal.is_full() => {
-            format!("Only the start of the output fits in {} (--log-limit)", log.display())
+            let setting = script.spelling.name(Setting::LogLimit);
+            format!("Only the start of the output fits in {} ({setting})", log.display())
         }
         Ok(log) => format!("A script can read the whole output in {}", log.display()),
         Err(cause) => format!("It could not be saved: {cause:.100}"),
@@ -279,7 +280,8 @@ fn clip(text: &str, room: usize, script: &Script) -> String {
         head.rsplit_once('\n').filter(|(_, cut)| cut.len() < half / 4).map_or(head, |cut| cut.0);
     let tail =
         tail.split_once('\n').filter(|(cut, _)| cut.len() < half / 4).map_or(tail, |cut| cut.1);
-    format!("{head}\n[... The middle is left out (--text-limit). {rest} ...]\n{tail}")
+    let setting = script.spelling.name(Setting::TextLimit);
+    format!("{head}\n[... The middle is left out ({setting}). {rest} ...]\n{tail}")
 }
 
 /// What the calls of a script that ended badly have done, so that none is repeated blindly.

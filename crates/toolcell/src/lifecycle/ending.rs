@@ -1,14 +1,12 @@
 //! Every way that an exec can end, and what its result says. Hosts match on each note's first line.
 
-use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
-use std::process::ExitStatus;
 use std::time::Duration;
 
-use crate::channel::ChannelError;
+use crate::cause::{Death, Obstacle, StartFailure};
 use crate::result::{Outcome, State};
-use crate::settings::{seconds, size};
+use crate::settings::{Setting, Settings};
+use crate::units::{seconds, size};
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 const NOT_UNDONE: &str =
@@ -19,7 +17,7 @@ pub struct Verdict {
     pub ending: Ending,
     pub variables: Variables,
     /// Why the variables were gone before this exec began, if no result has said so yet.
-    pub lost_before: Option<String>,
+    pub lost_before: Option<Loss>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,22 +38,51 @@ pub enum Ending {
         length: usize,
         limit: usize,
     },
-    StartFailed(String),
-    TakeoverFailed(String),
+    StartFailed(JobError),
+    TakeoverFailed(JobError),
 }
 
+/// Why a start, a copy or a takeover failed.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Death {
-    Exited(ExitStatus),
-    /// It was alive, and was killed because its channel was of no more use.
-    Broke(ChannelError),
-    OverLimit(String),
-    /// Without the template, its descendants could not be ended for certain.
-    TemplateDied,
-    /// It was to be replaced by its copy, which had died.
-    CopyGone,
-    /// It was idle, and the sandbox would not let it into folders that are made again.
-    FoldersRemoved,
+pub enum JobError {
+    Start(StartFailure),
+    Died(Death),
+}
+
+/// Why variables were lost between scripts.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Loss {
+    Died(Death),
+    KilledWithCopy,
+    /// After this long without a script, by this setting.
+    Reclaimed(Duration, Setting),
+    CopyFailed(JobError),
+    /// A result has promised the variables, so the next script does not run without them.
+    TakeoverFailed(JobError),
+}
+
+impl JobError {
+    fn describe(&self, settings: &Settings) -> String {
+        match self {
+            Self::Start(failure) => failure.cause(settings),
+            Self::Died(death) => death.describe(settings),
+        }
+    }
+}
+
+impl Loss {
+    fn describe(&self, settings: &Settings) -> String {
+        match self {
+            Self::Died(death) => death.describe(settings),
+            Self::KilledWithCopy => "the interpreter and its copy were killed".into(),
+            &Self::Reclaimed(idle, setting) => format!(
+                "the interpreter was reclaimed after {} without a script ({})",
+                seconds(idle),
+                settings.name(setting)
+            ),
+            Self::CopyFailed(error) | Self::TakeoverFailed(error) => error.describe(settings),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,7 +91,7 @@ pub enum Variables {
     Untouched,
     Kept,
     RolledBack,
-    Lost(String),
+    Lost(Obstacle),
 }
 
 impl Verdict {
@@ -119,12 +146,12 @@ impl Verdict {
 
     /// The lines that follow the script's own output in `stderr`. Nothing is said of the variables
     /// of a runner's `only_script`.
-    pub fn notes(&self, python: &Path, only_script: bool) -> Vec<String> {
+    pub fn notes(&self, settings: &Settings, only_script: bool) -> Vec<String> {
         let reached =
             |limit| format!("script stopped: it reached its {} time limit", seconds(limit));
         let died = |death: &Death| match death {
-            Death::OverLimit(limit) => format!("script stopped: {limit}"),
-            death => death.to_string(),
+            Death::OverLimit(_) => format!("script stopped: {}", death.describe(settings)),
+            death => death.describe(settings),
         };
         let mut notes = match &self.ending {
             Ending::Finished(_) => vec![],
@@ -148,12 +175,17 @@ impl Verdict {
                 "Wait for its result, or abort it first.".into(),
             ],
             &Ending::TooLong { length, limit } => vec![format!(
-                "script not run: its {length} bytes are over the limit of {} (--source-limit)",
-                size(limit as u64)
+                "script not run: its {length} bytes are over the limit of {} ({})",
+                size(limit as u64),
+                settings.name(Setting::SourceLimit)
             )],
-            Ending::StartFailed(cause) => vec![start_failure(python, cause)],
+            Ending::StartFailed(JobError::Start(failure)) => vec![failure.describe(settings)],
+            Ending::StartFailed(JobError::Died(death)) => vec![died(death)],
             Ending::TakeoverFailed(cause) => vec![
-                format!("script not run: the variables could not be restored: {cause}"),
+                format!(
+                    "script not run: the variables could not be restored: {}",
+                    cause.describe(settings)
+                ),
                 "All variables were lost. Define them again, then run this script again.".into(),
             ],
         };
@@ -168,60 +200,14 @@ impl Verdict {
                 notes.push(format!("Variables are as they were before this script. {NOT_UNDONE}"));
             }
             (Variables::Lost(obstacle), _) => notes.push(format!(
-                "All variables were lost, because {obstacle}. Define them again. {NOT_UNDONE}"
+                "All variables were lost, because {}. Define them again. {NOT_UNDONE}",
+                obstacle.describe(settings)
             )),
             _ => {}
         }
         notes.extend(self.lost_before.iter().map(|cause| {
-            format!("The variables of earlier scripts were lost before this one: {cause}. Define them again.")
+            format!("The variables of earlier scripts were lost before this one: {}. Define them again.", cause.describe(settings))
         }));
         notes
     }
-}
-
-impl From<ChannelError> for Death {
-    fn from(error: ChannelError) -> Self {
-        Self::Broke(error)
-    }
-}
-
-impl fmt::Display for Death {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Exited(status) => {
-                write!(f, "python runtime exited unexpectedly {}", exit(*status))
-            }
-            Self::Broke(ChannelError::Closed) => {
-                write!(f, "python runtime stopped reading its input, and was killed")
-            }
-            Self::Broke(broken) => write!(f, "python runtime was killed, because {broken}"),
-            Self::OverLimit(limit) => write!(f, "{limit}"),
-            Self::TemplateDied => {
-                write!(f, "python runtime was killed, because the process it was forked from died")
-            }
-            Self::CopyGone => {
-                write!(f, "python runtime was killed, because its rollback copy was gone")
-            }
-            Self::FoldersRemoved => write!(
-                f,
-                "its workspace or its temporary folder was removed from outside, with the files \
-                 in it, and has been made again"
-            ),
-        }
-    }
-}
-
-pub fn start_failure(python: &Path, cause: &str) -> String {
-    format!("Failed to start python runtime ({}): {cause}", python.display())
-}
-
-/// `(code=3, signal=none)` or `(code=null, signal=SIGKILL)`.
-pub fn exit(status: ExitStatus) -> String {
-    let Some(signal) = status.signal() else {
-        return format!("(code={}, signal=none)", status.code().unwrap_or(0));
-    };
-    // The standard library names signals only here: "signal: 9 (SIGKILL)".
-    let text = ExitStatus::from_raw(signal).to_string();
-    let name = text.split(['(', ')']).nth(1).map_or_else(|| signal.to_string(), str::to_owned);
-    format!("(code=null, signal={name})")
 }

@@ -11,18 +11,18 @@ use std::collections::VecDeque;
 use std::mem;
 use std::time::{Duration, Instant};
 
-pub use ending::{Death, Ending, Variables, Verdict, exit, start_failure};
+pub use ending::{Ending, JobError, Loss, Variables, Verdict};
 
-use crate::settings::{Settings, seconds};
+use crate::cause::{Death, Obstacle, StartFailure};
+use crate::settings::{Setting, Settings};
+use crate::units::after;
 
 pub type ExecId = u32;
 /// Changes with every job, so it also tells a restored copy from the process that it replaced.
 pub type InterpreterId = u64;
 
-/// The guest lets an interrupt pass where raising would tear something, so it is repeated.
+/// The guest ignores an interrupt that comes where an exception would do harm, so it is repeated.
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
-const COPY_KILLED: &str = "the rollback copy was killed";
-const ROLLBACK_OFF: &str = "rollback is off";
 
 /// What is left if the interpreter dies now.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,7 +31,7 @@ pub enum Fallback {
     Fresh,
     Copy,
     /// Nothing, for this reason.
-    None(String),
+    None(Obstacle),
 }
 
 /// Work that ends in [`Event::Prepared`] or [`Event::Failed`].
@@ -47,7 +47,7 @@ pub enum Job {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Prepared(InterpreterId, Fallback),
-    Failed(InterpreterId, String),
+    Failed(InterpreterId, JobError),
     Died(InterpreterId, Death),
     CopyDied(InterpreterId),
     Done {
@@ -92,21 +92,13 @@ enum Clock {
     Grace { until: Instant, interrupt_at: Instant },
 }
 
-/// A loss between scripts, which the next result must tell of.
-#[derive(Debug)]
-enum Loss {
-    Noticed(String),
-    /// A result has promised the variables, so no script may run without them.
-    Takeover(String),
-}
-
 #[derive(Debug)]
 pub struct Lifecycle {
     rollback: bool,
     grace: Duration,
     start_timeout: Duration,
-    /// With the name of its setting.
-    pub idle_reclaim: (Duration, &'static str),
+    /// With the setting that it comes from.
+    pub idle_reclaim: (Duration, Setting),
     phase: Phase,
     interpreter: InterpreterId,
     last_exec: ExecId,
@@ -114,13 +106,9 @@ pub struct Lifecycle {
     used: Instant,
     /// The exec that has claimed the runner and has not been sent.
     waiting: Option<Exec>,
+    /// A loss between scripts, which the next result must tell of.
     loss: Option<Loss>,
     actions: VecDeque<Action>,
-}
-
-/// `now + wait`, where a wait such as `Duration::MAX` means never.
-pub fn after(now: Instant, wait: Duration) -> Instant {
-    now + wait.min(Duration::from_secs(1 << 32))
 }
 
 impl Lifecycle {
@@ -130,7 +118,7 @@ impl Lifecycle {
             rollback: settings.rollback,
             grace: settings.grace,
             start_timeout: settings.start_timeout,
-            idle_reclaim: (settings.idle_reclaim, "idle_reclaim"),
+            idle_reclaim: (settings.idle_reclaim, Setting::IdleReclaim),
             phase: if has_spare {
                 Phase::Idle { fallback: Fallback::Fresh }
             } else {
@@ -166,12 +154,12 @@ impl Lifecycle {
         matches!(self.phase, Phase::Disposed)
     }
 
-    pub fn claim(&mut self, time_limit: Duration) -> Result<ExecId, Verdict> {
+    pub fn claim(&mut self, time_limit: Duration) -> Result<ExecId, Box<Verdict>> {
         if self.is_disposed() {
-            return Err(Verdict::disposed());
+            return Err(Verdict::disposed().into());
         }
         if self.current().is_some() {
-            return Err(Verdict::refused(Ending::Busy));
+            return Err(Verdict::refused(Ending::Busy).into());
         }
         self.last_exec = self.last_exec.wrapping_add(1);
         self.waiting = Some(Exec { id: self.last_exec, time_limit, is_deferred: false });
@@ -230,16 +218,17 @@ impl Lifecycle {
                 if *fallback == Fallback::Copy && !befalls_copy {
                     self.prepare(Job::Restore, now);
                 } else {
-                    self.retire(death.to_string());
+                    self.retire(Loss::Died(death));
                 }
             }
             (
                 Event::CopyDied(id),
                 Phase::Idle { fallback, .. } | Phase::Running { fallback, .. },
             ) if id == interpreter => {
-                *fallback = Fallback::None(COPY_KILLED.into());
+                *fallback = Fallback::None(Obstacle::CopyKilled);
             }
-            // Found dead as its takeover began. A result that is still queued can yet say so.
+            // The copy was found dead as its takeover began. If the stopped script's result has not
+            // been delivered, it must not promise the variables.
             (Event::CopyDied(id), Phase::Preparing { job: Job::Restore, .. })
                 if id == interpreter =>
             {
@@ -248,12 +237,9 @@ impl Lifecycle {
                         _,
                         Verdict { variables: variables @ Variables::RolledBack, .. },
                     )) => {
-                        *variables = Variables::Lost(COPY_KILLED.into());
+                        *variables = Variables::Lost(Obstacle::CopyKilled);
                     }
-                    _ => {
-                        self.loss =
-                            Some(Loss::Noticed("the interpreter and its copy were killed".into()))
-                    }
+                    _ => self.loss = Some(Loss::KilledWithCopy),
                 }
                 self.kill();
             }
@@ -268,7 +254,7 @@ impl Lifecycle {
                 if self.rollback {
                     self.prepare(Job::Copy, now);
                 } else {
-                    self.phase = Phase::Idle { fallback: Fallback::None(ROLLBACK_OFF.into()) };
+                    self.phase = Phase::Idle { fallback: Fallback::None(Obstacle::RollbackOff) };
                 }
             }
             (Event::Held(exec, held), Phase::Running { clock, .. }) if running == Some(exec) => {
@@ -316,10 +302,14 @@ impl Lifecycle {
     fn advance(&mut self, now: Instant, is_ready: impl Fn() -> bool) {
         let Some(exec) = self.waiting.filter(|exec| !exec.is_deferred) else { return };
         match &mut self.phase {
-            Phase::Absent => match self.loss.take_if(|loss| matches!(loss, Loss::Takeover(_))) {
-                Some(Loss::Takeover(cause)) => self.settle_unsent(Ending::TakeoverFailed(cause)),
-                _ => self.prepare(Job::Start, now),
-            },
+            Phase::Absent => {
+                match self.loss.take_if(|loss| matches!(loss, Loss::TakeoverFailed(_))) {
+                    Some(Loss::TakeoverFailed(cause)) => {
+                        self.settle_unsent(Ending::TakeoverFailed(cause))
+                    }
+                    _ => self.prepare(Job::Start, now),
+                }
+            }
             Phase::Idle { fallback, .. } if is_ready() => {
                 let fallback = mem::replace(fallback, Fallback::Fresh);
                 let clock = Clock::Ticking { until: after(now, exec.time_limit) };
@@ -333,12 +323,12 @@ impl Lifecycle {
 
     fn expire(&mut self, now: Instant) {
         match &mut self.phase {
-            &mut Phase::Preparing { job, .. } => self.fail(job, not_ready(self.start_timeout)),
-            Phase::Idle { .. } => self.retire(format!(
-                "the interpreter was reclaimed after {} without a script ({})",
-                seconds(self.idle_reclaim.0),
-                self.idle_reclaim.1
-            )),
+            &mut Phase::Preparing { job, .. } => {
+                self.fail(job, JobError::Start(StartFailure::NotReady))
+            }
+            Phase::Idle { .. } => {
+                self.retire(Loss::Reclaimed(self.idle_reclaim.0, self.idle_reclaim.1))
+            }
             Phase::Running { exec, clock, .. } => {
                 let until = match *clock {
                     Clock::Grace { until, .. } if until <= now => {
@@ -369,24 +359,24 @@ impl Lifecycle {
         let variables = match fallback {
             Fallback::None(obstacle) => Variables::Lost(obstacle),
             _ if self.rollback => Variables::RolledBack,
-            _ => Variables::Lost(ROLLBACK_OFF.into()),
+            _ => Variables::Lost(Obstacle::RollbackOff),
         };
         self.settle(exec.id, ending, variables);
     }
 
-    fn fail(&mut self, job: Job, cause: String) {
+    fn fail(&mut self, job: Job, cause: JobError) {
         self.kill();
         match job {
             Job::Start => self.settle_unsent(Ending::StartFailed(cause)),
-            Job::Copy => self.loss = Some(Loss::Noticed(cause)),
-            Job::Restore => self.loss = Some(Loss::Takeover(cause)),
+            Job::Copy => self.loss = Some(Loss::CopyFailed(cause)),
+            Job::Restore => self.loss = Some(Loss::TakeoverFailed(cause)),
         }
     }
 
     /// Ends an interpreter that has no script.
-    fn retire(&mut self, cause: String) {
+    fn retire(&mut self, loss: Loss) {
         if !matches!(self.phase, Phase::Idle { fallback: Fallback::Fresh, .. }) {
-            self.loss = Some(Loss::Noticed(cause));
+            self.loss = Some(loss);
         }
         self.kill();
     }
@@ -409,12 +399,7 @@ impl Lifecycle {
     }
 
     fn settle(&mut self, exec: ExecId, ending: Ending, variables: Variables) {
-        let lost_before =
-            self.loss.take().map(|(Loss::Noticed(cause) | Loss::Takeover(cause))| cause);
+        let lost_before = self.loss.take();
         self.actions.push_back(Action::Settle(exec, Verdict { ending, variables, lost_before }));
     }
-}
-
-pub fn not_ready(timeout: Duration) -> String {
-    format!("python runtime did not become ready within {} (--start-timeout)", seconds(timeout))
 }

@@ -8,8 +8,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::State;
+use crate::cause::Limit;
+use crate::result::State;
 
+const FAILURE: JobError = JobError::Start(StartFailure::NotReady);
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
@@ -143,11 +145,11 @@ impl World {
                         self.copy = self.live.clone();
                         Fallback::Copy
                     }
-                    _ => Fallback::None("an obstacle".into()),
+                    _ => Fallback::None(Obstacle::ForkFailed),
                 },
             ),
             Report::Prepared { .. } => Event::Prepared(id, Fallback::Copy),
-            Report::Failed => Event::Failed(id, "a failure".into()),
+            Report::Failed => Event::Failed(id, FAILURE),
             Report::Died => Event::Died(id, Death::Exited(ExitStatus::from_raw(9))),
             Report::CopyDied => Event::CopyDied(id),
             Report::Done { timed_out } => Event::Done { exec, code: 0, timed_out },
@@ -295,8 +297,8 @@ fn each_event_is_acted_on_at_once() {
         |exec, ending, variables| Settle(exec, Verdict { ending, variables, lost_before: None });
 
     assert_eq!(it.exec(), [Prepare(1, Job::Start)]);
-    let failed = settled(1, Ending::StartFailed("no".into()), Variables::Untouched);
-    assert_eq!(it.after(Event::Failed(1, "no".into())), [Kill, failed]);
+    let failed = settled(1, Ending::StartFailed(FAILURE), Variables::Untouched);
+    assert_eq!(it.after(Event::Failed(1, FAILURE)), [Kill, failed]);
 
     assert_eq!(it.exec(), [Prepare(2, Job::Start)]);
     assert_eq!(it.after(Event::Prepared(2, Fallback::Fresh)), [Send(2)]);
@@ -316,7 +318,7 @@ fn each_event_is_acted_on_at_once() {
 
     assert_eq!(it.exec(), [Send(4)]);
     it.after(Event::CopyDied(5));
-    let lost = settled(4, Ending::Died(death.clone()), Variables::Lost(COPY_KILLED.into()));
+    let lost = settled(4, Ending::Died(death.clone()), Variables::Lost(Obstacle::CopyKilled));
     assert_eq!(it.after(died(5)), [Kill, lost]);
 }
 
@@ -347,14 +349,14 @@ impl Still {
 #[test]
 fn an_idle_death_loses_the_variables_without_a_copy_or_over_a_limit() {
     for (fallback, death) in [
-        (Fallback::None("an obstacle".into()), Death::TemplateDied),
-        (Fallback::Copy, Death::OverLimit("too large".into())),
+        (Fallback::None(Obstacle::ForkFailed), Death::TemplateDied),
+        (Fallback::Copy, Death::OverLimit(Limit::Memory)),
     ] {
         let mut it = Still::with(fallback);
         assert_eq!(it.after(Event::Died(1, death.clone())), [Action::Kill]);
         it.exec();
         it.after(Event::Prepared(2, Fallback::Fresh));
-        assert_eq!(it.verdict(2, false).lost_before, Some(death.to_string()));
+        assert_eq!(it.verdict(2, false).lost_before, Some(Loss::Died(death)));
     }
 }
 

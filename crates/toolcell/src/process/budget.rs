@@ -1,12 +1,12 @@
 //! The memory of all runners together, and which of them must give way when it passes the limit.
 
 use std::collections::HashMap;
-use std::fs;
-use std::path::Path;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+
+use crate::linux::usage::available_memory;
 
 /// A runner that grew this recently counts as growing.
 const RECENT: Duration = Duration::from_secs(1);
@@ -242,24 +242,6 @@ impl Budget {
             idle.before = idle.held;
         }
     }
-}
-
-/// The machine's memory, or less if a cgroup of the host limits it.
-fn available_memory() -> u64 {
-    let machine = rustix::system::sysinfo();
-    let mut limit = machine.totalram * u64::from(machine.mem_unit);
-    for line in fs::read_to_string("/proc/self/cgroup").unwrap_or_default().lines() {
-        let (mount, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
-            _ => continue,
-        };
-        for group in Path::new(group).ancestors() {
-            let text = fs::read_to_string(format!("{mount}{}/{file}", group.display()));
-            limit = limit.min(text.ok().and_then(|text| text.trim().parse().ok()).unwrap_or(limit));
-        }
-    }
-    limit
 }
 
 #[cfg(test)]

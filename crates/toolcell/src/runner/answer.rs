@@ -4,14 +4,16 @@ use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use toolcell_protocol::{Answer, CallError, CallId};
 
+use super::options::{WakeHandler, WakeRequest};
 use crate::channel::Channel;
-use crate::settings::{seconds, size};
-use crate::{Call, CallStatus, Catalog, Media, Reply, ToolError, Tools, WakeHandler, WakeRequest};
+use crate::result::CallStatus;
+use crate::settings::{Setting, Settings};
+use crate::tools::{Call, Catalog, Media, Reply, ToolError, Tools};
+use crate::units::{seconds, size};
 
 /// Longer arguments are checked off the async threads.
 const QUICK_TO_CHECK: usize = 1 << 16;
@@ -68,9 +70,9 @@ pub async fn ask(
     tools: Arc<dyn Tools>,
     catalog: Catalog,
     call: Call,
-    timeout: Duration,
+    settings: Arc<Settings>,
 ) -> Answered {
-    let (name, passage) = (call.tool.clone(), call.passage.clone());
+    let (name, state) = (call.tool.clone(), call.state.clone());
     let is_patient = catalog.get(&name).is_some_and(|tool| tool.waits_on_person);
     let is_quick = call.arguments.get().len() < QUICK_TO_CHECK;
     let check = move || {
@@ -89,22 +91,21 @@ pub async fn ask(
     let handler = AssertUnwindSafe(async { tools.call(call).await }).catch_unwind();
     let mut handler = std::pin::pin!(handler);
     // An async handler's body begins at its first poll, so that is the dispatch.
-    let answered = match poll_fn(|cx| Poll::Ready(passage.dispatch(|| handler.poll_unpin(cx))))
-        .await
+    let answered = match poll_fn(|cx| Poll::Ready(state.dispatch(|| handler.poll_unpin(cx)))).await
     {
         None => return Answered::refused("the script was stopped"),
         Some(Poll::Ready(answered)) => answered,
-        Some(Poll::Pending) if is_patient => passage.wait_on_person(handler).await,
+        Some(Poll::Pending) if is_patient => state.wait_on_person(handler).await,
         Some(Poll::Pending) => tokio::select! {
             biased;
             answered = handler => answered,
-            () = passage.timed_out(timeout) => {
-                let (status, effect) = match passage.end() {
+            () = state.timed_out(settings.tool_timeout) => {
+                let (status, effect) = match state.end() {
                     true => (CallStatus::Unknown, "It may still take effect."),
                     false => (CallStatus::Unsent, "It was never sent."),
                 };
-                let waited = seconds(timeout);
-                let text = format!("Calling tool ['{name}'] timed out (no response after {waited}).\n{effect} --tool-timeout sets the wait.");
+                let (waited, setting) = (seconds(settings.tool_timeout), settings.name(Setting::ToolTimeout));
+                let text = format!("Calling tool ['{name}'] timed out (no response after {waited}).\n{effect} {setting} sets the wait.");
                 return Answered { error: Some(CallError::TimeoutError), status, reply: Reply::text(text) };
             }
         },
@@ -126,18 +127,27 @@ pub async fn ask(
     }
 }
 
-pub fn send(channel: &mut Channel, call: CallId, answered: Answered, limit: usize) {
+pub fn send(channel: &mut Channel, call: CallId, answered: Answered, settings: &Settings) {
     let Reply { mut text, structured, media } = answered.reply;
     let structured = structured.map(|structured| structured.to_string());
     // Structured content most often repeats the text, so it is not charged twice.
     let bytes = text.len().max(structured.as_ref().map_or(0, String::len))
         + media.iter().map(|part| part.data.len()).sum::<usize>();
-    if bytes > limit.min(i32::MAX as usize) {
+    let limit = settings.reply_limit.min(i32::MAX as usize / 2);
+    if bytes > limit {
         let refusal = format!(
-            "the tool answered with {bytes} bytes, over the limit of {} (--reply-limit). The call took effect. Ask for less at a time.",
-            size(limit as u64)
+            "the tool answered with {bytes} bytes, over the limit of {} ({}). The call took effect. Ask for less at a time.",
+            size(limit as u64),
+            settings.name(Setting::ReplyLimit)
         );
-        return send(channel, call, Answered::refused(refusal), usize::MAX);
+        let error = Some(CallError::ToolError);
+        return channel.send_answer(Answer {
+            call,
+            error,
+            text: &refusal,
+            structured: None,
+            media: Vec::new(),
+        });
     }
     if text.is_empty() {
         let label = |part: &Media| format!("[{}, {} bytes]", part.mime_type, part.data.len());

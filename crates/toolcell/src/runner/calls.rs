@@ -11,12 +11,15 @@ use tokio::task::{AbortHandle, JoinSet};
 use toolcell_protocol::CallId;
 use tracing::Instrument;
 
+use super::Shared;
 use super::answer::{self, Answered, Request};
-use super::{CallEvent, Hooks, Passage, Shared};
-use crate::channel::{Channel, ChannelError};
+use super::options::{CallEvent, Hooks};
+use crate::cause::ChannelError;
+use crate::channel::Channel;
 use crate::lifecycle::ExecId;
-use crate::result::{CallRecord, CallStatus, milliseconds_since};
-use crate::{Call, Catalog, Tools};
+use crate::result::{CallRecord, CallStatus};
+use crate::tools::{Call, CallState, Catalog, Tools};
+use crate::units::milliseconds_since;
 
 const LOGGED_CALLS: usize = 1000;
 const LOGGED_BYTES: usize = 200;
@@ -47,7 +50,7 @@ struct Logged {
     index: u64,
     tool: String,
     began: Instant,
-    passage: Arc<Passage>,
+    state: Arc<CallState>,
 }
 
 impl Calls {
@@ -74,7 +77,7 @@ impl Calls {
 
     pub fn waits_on_person(&self) -> bool {
         let mut calls = self.in_flight.values().flat_map(|call| &call.logged);
-        calls.any(|call| call.passage.waits_on_person())
+        calls.any(|call| call.state.waits_on_person())
     }
 
     /// `bytes` is the size of the call's frame.
@@ -91,14 +94,14 @@ impl Calls {
         let arguments = arguments
             .filter(|json| json.get().starts_with('{'))
             .ok_or(ChannelError::BadArguments)?;
-        let passage = Passage::new(self.shared.clone(), self.exec);
-        let call = Call { tool: tool.to_owned(), arguments, passage };
+        let state = CallState::new(self.shared.clone(), self.exec);
+        let call = Call { tool: tool.to_owned(), arguments, state };
         let logged = self.log(&call);
         let span = tracing::info_span!(
             parent: &self.hooks.span, "tool_call", tool = logged.tool, number = logged.index + 1
         );
-        let timeout = self.shared.settings.tool_timeout;
-        let answer = answer::ask(self.tools.clone(), self.catalog.clone(), call, timeout);
+        let settings = self.shared.settings.clone();
+        let answer = answer::ask(self.tools.clone(), self.catalog.clone(), call, settings);
         self.spawn(id, bytes, Some(logged), answer.instrument(span));
         Ok(())
     }
@@ -153,13 +156,13 @@ impl Calls {
             let tool = tool.clone();
             on_call(CallEvent { number: self.count, tool, status: None, duration_ms: 0.0 });
         }
-        Logged { index: self.count - 1, tool, began: Instant::now(), passage: call.passage.clone() }
+        Logged { index: self.count - 1, tool, began: Instant::now(), state: call.state.clone() }
     }
 
     /// The script no longer waits, but the guest needs an answer to free the call's place.
     pub fn cancel(&mut self, id: CallId, channel: &mut Channel) {
         if self.end(id, None) {
-            answer::send(channel, id, Answered::refused(""), 0);
+            answer::send(channel, id, Answered::refused(""), &self.shared.settings);
         }
     }
 
@@ -173,7 +176,7 @@ impl Calls {
             if let Ok((id, answered)) = joined
                 && self.end(id, Some(answered.status))
             {
-                answer::send(channel, id, answered, self.shared.settings.reply_limit);
+                answer::send(channel, id, answered, &self.shared.settings);
             }
             next = self.tasks.try_join_next();
         }
@@ -198,8 +201,8 @@ impl Calls {
         let Some(call) = self.in_flight.remove(&id) else { return false };
         call.task.abort();
         self.argument_bytes -= call.bytes;
-        let Some(Logged { index, tool, began, passage }) = call.logged else { return true };
-        let unanswered = if passage.end() { CallStatus::Unknown } else { CallStatus::Unsent };
+        let Some(Logged { index, tool, began, state }) = call.logged else { return true };
+        let unanswered = if state.end() { CallStatus::Unknown } else { CallStatus::Unsent };
         let (status, duration_ms) = (status.unwrap_or(unanswered), milliseconds_since(began));
         if let Some(place) = index.checked_sub(self.count - self.log.len() as u64) {
             let record = &mut self.log[place as usize];

@@ -17,29 +17,31 @@ use toolcell_protocol::{
 use super::Shared;
 use super::answer::Request;
 use super::calls::Calls;
+use super::hints::hints;
+use super::options::WakeRequest;
 use super::output::Pipe;
 use super::record::Record;
-use super::remarks::remarks;
 use super::sampler::Sampler;
-use crate::channel::{Channel, ChannelError};
-use crate::lifecycle::{Action, Death, Event, ExecId, Fallback, InterpreterId, Job, Verdict};
+use crate::cause::{ChannelError, Death, Limit};
+use crate::channel::Channel;
+use crate::lifecycle::{Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Verdict};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Message};
+use crate::tools::Catalog;
 use crate::workspace::Home;
-use crate::{Catalog, WakeRequest};
 
-/// Whoever waits for a result has the processors first, and may well dispose of the runner. tokio
-/// rounds this up to its next millisecond.
+/// The copy is forked this long after a result. The host gets the result sooner, and no copy is made
+/// in vain if it then disposes of the runner. tokio rounds this up to its next millisecond.
 const BEFORE_COPY: Duration = Duration::from_micros(200);
 
 enum Slot {
     Empty,
     /// The job owns the interpreter, so dropping it kills that too.
-    Busy(BoxFuture<'static, Result<(Box<Interpreter>, Fallback), String>>),
+    Busy(BoxFuture<'static, Result<(Box<Interpreter>, Fallback), JobError>>),
     Live(Box<Interpreter>),
 }
 
-struct Script {
+struct RunningScript {
     id: ExecId,
     record: Record,
     calls: Calls,
@@ -48,7 +50,7 @@ struct Script {
     done: Option<Done>,
 }
 
-impl Script {
+impl RunningScript {
     /// Acts on a message from the running script, and returns it if it is the last.
     fn receive(
         &mut self,
@@ -93,7 +95,7 @@ pub struct Driver {
     /// The catalogs that the interpreter and its copy have.
     catalog: Catalog,
     copys_catalog: Catalog,
-    script: Option<Script>,
+    script: Option<RunningScript>,
     sampler: Sampler,
 }
 
@@ -201,15 +203,18 @@ impl Driver {
     fn prepare(
         &mut self,
         job: Job,
-    ) -> BoxFuture<'static, Result<(Box<Interpreter>, Fallback), String>> {
+    ) -> BoxFuture<'static, Result<(Box<Interpreter>, Fallback), JobError>> {
         let pool = self.pool.clone();
         let mut interpreter = match (job, mem::replace(&mut self.slot, Slot::Empty)) {
             (Job::Start, _) => {
                 let started = pool.interpreter(self.home.clone());
-                return async { Ok((Box::new(started.await?), Fallback::Fresh)) }.boxed();
+                return async {
+                    Ok((Box::new(started.await.map_err(JobError::Start)?), Fallback::Fresh))
+                }
+                .boxed();
             }
             (_, Slot::Live(interpreter)) => interpreter,
-            _ => return async { Err("its interpreter was gone".into()) }.boxed(),
+            _ => return async { Err(JobError::Died(Death::CopyGone)) }.boxed(),
         };
         if job == Job::Restore {
             interpreter.kill();
@@ -234,7 +239,7 @@ impl Driver {
             };
             Ok((interpreter, fallback))
         };
-        prepared.map(|prepared| prepared.map_err(|death: Death| death.to_string())).boxed()
+        prepared.map(|prepared| prepared.map_err(JobError::Died)).boxed()
     }
 
     fn install(&mut self, mut interpreter: Box<Interpreter>) {
@@ -263,12 +268,12 @@ impl Driver {
         let (calls, sent) =
             (Calls::new(id, self.shared.clone(), tools, catalog, hooks), Instant::now());
         self.sampler.script_began(sent);
-        self.script = Some(Script { id, record, calls, sent, is_held: false, done: None });
+        self.script = Some(RunningScript { id, record, calls, sent, is_held: false, done: None });
     }
 
     fn settle(&mut self, id: ExecId, verdict: &Verdict) {
         let settings = &self.pool.settings;
-        let Some(Script { mut record, calls, done, .. }) =
+        let Some(RunningScript { mut record, calls, done, .. }) =
             self.script.take_if(|script| script.id == id)
         else {
             let unsent = self.shared.state.lock().records.remove(&id);
@@ -283,7 +288,7 @@ impl Driver {
         let mut done = done.unwrap_or_default();
         (record.value, record.exception) = (done.value.take(), done.exception.take());
         let workspace = self.home.workspace.path();
-        record.settle(verdict, remarks(&done, workspace, settings), settings);
+        record.settle(verdict, hints(&done, workspace, settings), settings);
         self.pool.settled.notify_waiters();
     }
 
@@ -311,7 +316,8 @@ impl Driver {
 
     /// A call that begins or ends its wait on a person notifies `changed`.
     fn poll_clock(&mut self) -> Poll<()> {
-        let changed = |script: &&mut Script| script.is_held != script.calls.waits_on_person();
+        let changed =
+            |script: &&mut RunningScript| script.is_held != script.calls.waits_on_person();
         let Some(script) = self.script.as_mut().filter(changed) else { return Poll::Pending };
         script.is_held = !script.is_held;
         let held = Event::Held(script.id, script.is_held);
@@ -385,11 +391,7 @@ impl Driver {
         self.sampler.script_ended(script.sent, interpreter, &done)?;
         // Children keep the old pipes, so that what they print cannot reach a later result.
         let renewed = done.has_children.then(|| interpreter.renew_pipes()).transpose();
-        let renewed = renewed.map_err(|error| {
-            Death::OverLimit(format!(
-                "it left a child running, for which the host had no pipe: {error}"
-            ))
-        })?;
+        let renewed = renewed.map_err(|error| Limit::NoPipes(error.into()))?;
         let mut state = self.shared.state.lock();
         // If an abort came first, the copy is about to take over, and it has the present pipes.
         let is_accepted = state.lifecycle.running() == Some(script.id);
@@ -411,7 +413,7 @@ impl Driver {
     }
 
     fn died(&self, death: Death) {
-        tracing::debug!(runner = self.label, "{death}");
+        tracing::debug!(runner = self.label, ?death, "the interpreter died");
         self.report(Event::Died(self.interpreter, death));
     }
 

@@ -6,8 +6,8 @@
 use imagesize::ImageType;
 use toolcell_protocol::{IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT, IMAGE_SIZE_LIMIT};
 
-use crate::Media;
-use crate::channel::ChannelError;
+use crate::cause::ChannelError;
+use crate::tools::Media;
 
 /// Of all together. Model APIs also limit a whole request, to as little as 20 MB.
 const MOST_BYTES: usize = 3 * IMAGE_SIZE_LIMIT;

@@ -1,5 +1,5 @@
-//! A script's output for a reader who looks in now and then: a log file with all of it, and its
-//! plain text since the last look.
+//! The output of a script that is read while it runs: a log file with all of it, a tail, and the
+//! plain text that has not been read yet.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -13,24 +13,24 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::output::{Capture, Stream};
 use super::plain_text::PlainText;
-use crate::Settings;
-use crate::settings::size;
+use crate::settings::{Setting, Settings, Spelling};
+use crate::units::size;
 
 type Open = Box<dyn FnOnce() -> io::Result<(PathBuf, File)> + Send>;
 
 /// The log and the tail of one exec's output. Clones share them.
 #[derive(Clone)]
-pub struct Journal(Arc<Mutex<Pages>>);
+pub struct Journal(Arc<Mutex<Contents>>);
 
-struct Pages {
+struct Contents {
     log: Log,
-    streams: [Screen; 2],
+    streams: [StreamText; 2],
     tail: VecDeque<u8>,
     tail_limit: usize,
     output_limit: usize,
 }
 
-struct Screen {
+struct StreamText {
     plain: PlainText,
     unread: Capture,
 }
@@ -39,6 +39,7 @@ struct Log {
     file: LogFile,
     room: u64,
     limit: u64,
+    spelling: Spelling,
     is_mid_line: bool,
     /// Whether a file that is opened on demand is to be locked.
     is_pinned: bool,
@@ -69,16 +70,18 @@ impl Journal {
 
     fn with(settings: &Settings, file: LogFile) -> Self {
         let &Settings { log_limit, tail_limit, output_limit, .. } = settings;
-        let screen = || Screen { plain: PlainText::default(), unread: Capture::new(output_limit) };
-        Self(Arc::new(Mutex::new(Pages {
+        let stream_text =
+            || StreamText { plain: PlainText::default(), unread: Capture::new(settings) };
+        Self(Arc::new(Mutex::new(Contents {
             log: Log {
                 file,
                 room: log_limit,
                 limit: log_limit,
+                spelling: settings.spelling,
                 is_mid_line: false,
                 is_pinned: true,
             },
-            streams: [screen(), screen()],
+            streams: [stream_text(), stream_text()],
             tail: VecDeque::new(),
             tail_limit,
             output_limit,
@@ -87,9 +90,9 @@ impl Journal {
 
     /// The end of both streams, then of the runtime's notes.
     pub fn tail(&self) -> String {
-        let mut pages = self.0.lock();
-        let limit = pages.tail_limit;
-        let text = String::from_utf8_lossy(pages.tail.make_contiguous());
+        let mut contents = self.0.lock();
+        let limit = contents.tail_limit;
+        let text = String::from_utf8_lossy(contents.tail.make_contiguous());
         text.chars().skip(text.chars().count().saturating_sub(limit)).collect()
     }
 
@@ -113,17 +116,16 @@ impl Journal {
 
     /// Adds a line to the log alone.
     pub(crate) fn note(&self, line: &str) {
-        let Pages { log, output_limit, .. } = &mut *self.0.lock();
+        let Contents { log, output_limit, .. } = &mut *self.0.lock();
         log.push(log.on_its_own(line).as_bytes(), *output_limit);
     }
 
     /// What each stream has shown since this was last called.
     pub(crate) fn take_unread(&self) -> [String; 2] {
-        let mut pages = self.0.lock();
-        let limit = pages.output_limit;
+        let mut contents = self.0.lock();
         [Stream::Stdout, Stream::Stderr].map(|stream| {
-            pages.end_line(stream);
-            mem::replace(&mut pages.streams[stream as usize].unread, Capture::new(limit)).text()
+            contents.end_line(stream);
+            contents.streams[stream as usize].unread.take()
         })
     }
 
@@ -134,25 +136,25 @@ impl Journal {
     }
 
     pub(super) fn push(&self, stream: Stream, bytes: &[u8]) {
-        let mut pages = self.0.lock();
-        let limit = pages.output_limit;
-        pages.log.push(bytes, limit);
-        pages.print(stream, bytes);
+        let mut contents = self.0.lock();
+        let limit = contents.output_limit;
+        contents.log.push(bytes, limit);
+        contents.print(stream, bytes);
     }
 
     /// The notes begin on a line of their own.
     pub(super) fn finish(&self, notes: &[String]) {
-        let mut pages = self.0.lock();
-        pages.end_line(Stream::Stdout);
-        pages.end_line(Stream::Stderr);
+        let mut contents = self.0.lock();
+        contents.end_line(Stream::Stdout);
+        contents.end_line(Stream::Stderr);
         for note in notes {
-            pages.log.write_line(note);
-            pages.print(Stream::Stderr, format!("{note}\n").as_bytes());
+            contents.log.write_line(note);
+            contents.print(Stream::Stderr, format!("{note}\n").as_bytes());
         }
     }
 }
 
-impl Pages {
+impl Contents {
     fn print(&mut self, stream: Stream, bytes: &[u8]) {
         let text = self.streams[stream as usize].plain.push(bytes);
         self.show(stream, &text);
@@ -201,7 +203,11 @@ impl Log {
             self.write(kept);
             self.room -= kept.len() as u64;
             if self.room == 0 {
-                self.write_line(&format!("[The log ends at {} (--log-limit).]", size(self.limit)));
+                self.write_line(&format!(
+                    "[The log ends at {} ({}).]",
+                    size(self.limit),
+                    self.spelling.name(Setting::LogLimit)
+                ));
             }
         }
     }

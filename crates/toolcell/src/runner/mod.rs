@@ -3,14 +3,13 @@
 mod answer;
 mod calls;
 mod driver;
+mod hints;
 mod images;
 mod journal;
 mod options;
 mod output;
-mod passage;
 mod plain_text;
 mod record;
-mod remarks;
 mod sampler;
 
 use std::cell::Cell;
@@ -27,14 +26,15 @@ use tokio::sync::{Notify, oneshot};
 use toolcell_protocol::CallLimits;
 
 pub use journal::Journal;
-pub use options::{CallEvent, ExecOptions, Listener, WakeHandler, WakeRequest};
+pub use options::{CallEvent, ExecOptions, Listener, RunnerOptions, WakeHandler, WakeRequest};
 pub use output::{Output, Stream};
-pub(crate) use passage::Passage;
 
 use crate::lifecycle::{Ending, ExecId, Lifecycle, Verdict};
 use crate::pool::Pool;
-use crate::{ExecResult, ReadyFuture, RunnerOptions, Settings, Tools, Workspace};
-use options::Hooks;
+use crate::result::ExecResult;
+use crate::settings::{Setting, Settings};
+use crate::tools::{Caller, ReadyFuture, Tools};
+use crate::workspace::Workspace;
 use record::Record;
 
 /// One agent's interpreter and workspace. It runs one script at a time, and their variables last.
@@ -61,19 +61,19 @@ struct Shared {
     call_limits: CallLimits,
     tools: Arc<dyn Tools>,
     role: Role,
-    state: Mutex<State>,
+    state: Mutex<Execs>,
     changed: Notify,
     /// Read while a call is handed to its handler, so that a stop can wait for that to be over.
     dispatching: RwLock<()>,
 }
 
-struct State {
+struct Execs {
     lifecycle: Lifecycle,
     /// The execs that the driver has neither sent nor settled.
     records: HashMap<ExecId, Record>,
 }
 
-impl State {
+impl Execs {
     /// What the next script's tools still make it wait for.
     fn awaited_tools(&mut self) -> Option<&mut Option<ReadyFuture>> {
         let record = self.records.get_mut(&self.lifecycle.waiting()?)?;
@@ -89,22 +89,26 @@ impl Shared {
     fn stop(&self, stop: impl FnOnce(&mut Lifecycle)) {
         stop(&mut self.state.lock().lifecycle);
         self.changed.notify_one();
-        // A handler must not block. One that has for this long was dispatched, however busy the machine.
+        // This waits for any call that is being handed to its handler, so that none begins after the
+        // stop has returned. A handler that blocks for a second has surely begun.
         if !IN_DISPATCH.get() {
             drop(self.dispatching.try_write_for(Duration::from_secs(1)));
         }
     }
+}
 
-    /// Runs `dispatch` unless the exec has been stopped. No stop returns in between.
-    fn dispatch<T>(&self, exec: ExecId, dispatch: impl FnOnce() -> T) -> Option<T> {
+impl Caller for Shared {
+    fn unless_stopped(&self, exec: ExecId, dispatch: &mut dyn FnMut()) {
         let _dispatching = self.dispatching.read_recursive();
-        if self.state.lock().lifecycle.running() != Some(exec) {
-            return None;
+        if self.state.lock().lifecycle.running() == Some(exec) {
+            let was_in_dispatch = IN_DISPATCH.replace(true);
+            dispatch();
+            IN_DISPATCH.set(was_in_dispatch);
         }
-        let was_in_dispatch = IN_DISPATCH.replace(true);
-        let dispatched = dispatch();
-        IN_DISPATCH.set(was_in_dispatch);
-        Some(dispatched)
+    }
+
+    fn clock_changed(&self) {
+        self.changed.notify_one();
     }
 }
 
@@ -118,14 +122,14 @@ impl Runner {
         let (home, spare) = pool.home(options.workspace)?;
         let mut lifecycle = Lifecycle::new(&pool.settings, spare.is_some(), Instant::now());
         if role == Role::Foreground {
-            lifecycle.idle_reclaim = (pool.settings.agent_idle_reclaim, "agent_idle_reclaim");
+            lifecycle.idle_reclaim = (pool.settings.agent_idle_reclaim, Setting::AgentIdleReclaim);
         }
         let shared = Arc::new(Shared {
             settings: pool.settings.clone(),
             call_limits: pool.settings.call_limits(),
             tools,
             role,
-            state: Mutex::new(State { lifecycle, records: HashMap::new() }),
+            state: Mutex::new(Execs { lifecycle, records: HashMap::new() }),
             changed: Notify::new(),
             dispatching: RwLock::new(()),
         });
@@ -153,7 +157,7 @@ impl Runner {
         let (length, limit) = (record.source.len(), settings.source_limit);
         let mut state = self.shared.state.lock();
         let claimed = match length > limit && !state.lifecycle.is_disposed() {
-            true => Err(Verdict::refused(Ending::TooLong { length, limit })),
+            true => Err(Verdict::refused(Ending::TooLong { length, limit }).into()),
             false => state.lifecycle.claim(time_limit),
         };
         match &claimed {
@@ -235,6 +239,11 @@ impl AbortHandle {
 }
 
 impl Exec {
+    /// Whether it was refused at once, as the runner is busy or disposed, or the script too long.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.handle.id.is_none()
+    }
+
     /// A way to abort this script from elsewhere.
     pub fn abort_handle(&self) -> AbortHandle {
         self.handle.clone()

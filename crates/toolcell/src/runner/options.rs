@@ -1,4 +1,4 @@
-//! What a host can give one exec.
+//! What a host can give a runner, and one exec.
 
 use std::fmt;
 use std::pin::Pin;
@@ -8,8 +8,11 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 
-use super::{Journal, Output};
-use crate::{CallStatus, Tools};
+use super::journal::Journal;
+use super::output::Output;
+use crate::result::CallStatus;
+use crate::tools::Tools;
+use crate::workspace::Workspace;
 
 /// Hears of something as it happens. It must not block.
 pub type Listener<T> = Arc<dyn Fn(T) + Send + Sync>;
@@ -17,6 +20,15 @@ pub type Listener<T> = Arc<dyn Fn(T) + Send + Sync>;
 /// Accepts a wake, or refuses it with a text that is raised in the script as a `RuntimeError`.
 pub type WakeHandler<T> =
     Arc<dyn Fn(T) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>> + Send + Sync>;
+
+/// What sets one runner apart from the others of its runtime.
+#[derive(Clone, Debug, Default)]
+pub struct RunnerOptions {
+    /// Names the runner in logs.
+    pub label: String,
+    /// Its workspace, in place of a new temporary one. Such a runner cannot use a spare.
+    pub workspace: Option<Workspace>,
+}
 
 /// What sets one exec apart.
 #[derive(Default)]

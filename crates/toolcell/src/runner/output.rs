@@ -13,6 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::time::Sleep;
 
 use crate::reactor;
+use crate::settings::{Setting, Settings, Spelling};
 
 /// What a pipe holds, unless a script enlarges it.
 const CHUNK: usize = 1 << 16;
@@ -147,6 +148,7 @@ pub fn torn_end(bytes: &[u8]) -> usize {
 
 /// The head and the tail of a stream.
 pub struct Capture {
+    spelling: Spelling,
     half: usize,
     head: Vec<u8>,
     tail: VecDeque<u8>,
@@ -154,8 +156,14 @@ pub struct Capture {
 }
 
 impl Capture {
-    pub fn new(limit: usize) -> Self {
-        Self { half: limit / 2, head: Vec::new(), tail: VecDeque::new(), omitted: 0 }
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            spelling: settings.spelling,
+            half: settings.output_limit / 2,
+            head: Vec::new(),
+            tail: VecDeque::new(),
+            omitted: 0,
+        }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
@@ -167,6 +175,12 @@ impl Capture {
         self.omitted += excess as u64;
     }
 
+    /// Returns its text, and empties it.
+    pub fn take(&mut self) -> String {
+        let empty = Self { head: Vec::new(), tail: VecDeque::new(), omitted: 0, ..*self };
+        std::mem::replace(self, empty).text()
+    }
+
     pub fn text(&self) -> String {
         let tail = Vec::from_iter(self.tail.iter().copied());
         if self.omitted == 0 {
@@ -176,9 +190,10 @@ impl Capture {
         let torn_head = torn_end(&self.head);
         let torn_tail = tail.iter().take(3).take_while(|byte| *byte & 0xc0 == 0x80).count();
         format!(
-            "{}\n[... {} bytes omitted (--output-limit) ...]\n{}",
+            "{}\n[... {} bytes omitted ({}) ...]\n{}",
             String::from_utf8_lossy(&self.head[..self.head.len() - torn_head]),
             self.omitted + (torn_head + torn_tail) as u64,
+            self.spelling.name(Setting::OutputLimit),
             String::from_utf8_lossy(&tail[torn_tail..])
         )
     }

@@ -8,12 +8,14 @@ use tokio::sync::oneshot;
 use tokio_util::sync::PollSender;
 
 use super::images::Images;
+use super::journal::Journal;
+use super::options::{ExecOptions, Hooks};
 use super::output::{Capture, Output, Stream};
-use super::{ExecOptions, Hooks, Journal};
-use crate::ReadyFuture;
 use crate::lifecycle::Verdict;
-use crate::result::{CallRecord, ExecResult, milliseconds_since};
+use crate::result::{CallRecord, ExecResult};
 use crate::settings::Settings;
+use crate::tools::ReadyFuture;
+use crate::units::milliseconds_since;
 
 pub struct Record {
     pub source: String,
@@ -60,8 +62,8 @@ impl Record {
             calls: Vec::new(),
             call_count: 0,
             began: Instant::now(),
-            stdout: Capture::new(settings.output_limit),
-            stderr: Capture::new(settings.output_limit),
+            stdout: Capture::new(settings),
+            stderr: Capture::new(settings),
             listener: options.output.map(PollSender::new),
             backlog: VecDeque::new(),
             result,
@@ -89,12 +91,12 @@ impl Record {
         poll_hand_over(&mut self.listener, &mut self.backlog, cx)
     }
 
-    /// Delivers the result. The `remarks` follow the verdict's own notes.
-    pub fn settle(mut self, verdict: &Verdict, remarks: Vec<String>, settings: &Settings) {
+    /// Delivers the result. The `hints` follow the verdict's own notes.
+    pub fn settle(mut self, verdict: &Verdict, hints: Vec<String>, settings: &Settings) {
         let mut stderr = self.stderr.text();
         let printed = stderr.len();
-        let mut notes = verdict.notes(&settings.python, self.is_only_script);
-        notes.extend(remarks.into_iter().chain(self.images.refusals.drain(..)));
+        let mut notes = verdict.notes(settings, self.is_only_script);
+        notes.extend(hints.into_iter().chain(self.images.refusals.drain(..)));
         self.journal.iter().for_each(|journal| journal.finish(&notes));
         for note in notes {
             let is_mid_line = !stderr.is_empty() && !stderr.ends_with('\n');

@@ -9,20 +9,21 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinHandle;
 use toolcell_protocol::Done;
 
-use crate::lifecycle::{Death, Event, InterpreterId};
+use crate::cause::Death;
+use crate::lifecycle::{Event, InterpreterId};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Meter};
 
 const WHILE_RUNNING: Duration = Duration::from_millis(25);
 /// Threads and children can go on growing between scripts.
 const WHILE_IDLE: Duration = Duration::from_secs(1);
-/// A script that ends sooner cannot have added much.
-const GLANCE_AFTER: Duration = Duration::from_millis(3);
-/// Looks at dormant interpreters are spread out, so that thousands cost no more than hundreds.
+/// Memory is not checked at the end of a shorter script, which cannot have added much.
+const CHECK_AT_END_AFTER: Duration = Duration::from_millis(3);
+/// Interpreters that have not run are checked less often the more there are, by this much for each.
 const PER_DORMANT: Duration = Duration::from_millis(4);
 
-/// A little earlier, so that one wake of the host serves many runners.
-fn on_the_beat(due: Instant) -> Instant {
+/// Rounds a time down to a quarter of a second, so that one wake of the host serves many runners.
+fn aligned(due: Instant) -> Instant {
     static FIRST: OnceLock<Instant> = OnceLock::new();
     due - Duration::from_nanos(
         (due - *FIRST.get_or_init(|| due)).subsec_nanos() as u64 % 250_000_000,
@@ -65,15 +66,18 @@ impl Sampler {
         self.due = self.due.min(now + WHILE_RUNNING);
     }
 
-    /// Found by a later sample, an excess would cost all variables and not just this script's.
+    /// Checks the memory while the script can still be rolled back. An excess that a later sample
+    /// finds costs all variables.
     pub fn script_ended(
         &self,
         began: Instant,
         interpreter: &Interpreter,
         done: &Done,
     ) -> Result<(), Death> {
-        if began.elapsed() >= GLANCE_AFTER || self.meter.is_near_total() {
-            self.meter.glance(interpreter.pids(), done.has_children).map_err(Death::OverLimit)?;
+        if began.elapsed() >= CHECK_AT_END_AFTER || self.meter.is_near_total() {
+            self.meter
+                .check_interpreter(interpreter.pids(), done.has_children)
+                .map_err(Death::OverLimit)?;
         }
         self.meter.script_ended().map_err(Death::OverLimit)
     }
@@ -94,7 +98,7 @@ impl Sampler {
         if self.deadline().is_some_and(|due| due <= began) {
             let (meter, pids) = (self.meter.clone(), interpreter.pids());
             if !is_running && meter.is_dormant(pids.interpreter) {
-                self.due = on_the_beat(began + WHILE_IDLE.max(PER_DORMANT * meter.count() as u32));
+                self.due = aligned(began + WHILE_IDLE.max(PER_DORMANT * meter.count() as u32));
                 return Poll::Ready(None);
             }
             self.sampling = Some(tokio::task::spawn_blocking(move || {

@@ -1,5 +1,6 @@
 //! What scripts may call.
 
+mod call_state;
 mod catalog;
 mod check;
 mod functions;
@@ -13,7 +14,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use crate::runner::Passage;
+pub(crate) use call_state::{CallState, Caller};
 pub(crate) use catalog::OWN_TOOL;
 pub use catalog::{Catalog, Tool, python_name};
 pub use functions::Functions;
@@ -65,7 +66,7 @@ pub struct Call {
     pub tool: String,
     /// A JSON object, exactly as the script gave it.
     pub arguments: Box<RawValue>,
-    pub(crate) passage: Arc<Passage>,
+    pub(crate) state: Arc<CallState>,
 }
 
 impl Call {
@@ -85,18 +86,18 @@ impl Call {
     /// For a handler that cannot pass the call on at once, as it must queue it or ask first. The
     /// call counts as unsent until [`Self::release`].
     pub fn hold_back(&self) {
-        self.passage.hold_back();
+        self.state.hold_back();
     }
 
     /// Whether a call that was held back may go ahead. It may not once its script has been stopped.
     #[must_use]
     pub fn release(&self) -> bool {
-        self.passage.dispatch(|| ()).is_some()
+        self.state.dispatch(|| ()).is_some()
     }
 
     /// Stops the script's clock and the call's timeout until the answer has come.
     pub async fn wait_on_person<T>(&self, answer: impl Future<Output = T>) -> T {
-        self.passage.wait_on_person(answer).await
+        self.state.wait_on_person(answer).await
     }
 }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rustix::fs::{CWD, FlockOperation};
 use toolcell_protocol::folders::{entries, is_own, kept_prefix, remove, remove_abandoned};
 
-use super::open_folder;
+use crate::linux::files::open_folder;
 
 const ROOT_PREFIX: &str = "toolcell-";
 /// Made in a root once it is locked. A folder without it is never swept, whatever its name.

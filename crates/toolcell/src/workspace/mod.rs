@@ -7,19 +7,19 @@ mod home;
 use std::collections::VecDeque;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 use toolcell_protocol::folders::entries;
 
 pub(crate) use folder::Folder;
 pub(crate) use home::{Home, Identity};
 
-use crate::settings::size;
+use crate::linux::files::{open_exactly, open_folder};
+use crate::units::size;
 
 /// The most that [`Workspace::read`] holds in memory. A script can make a huge sparse file for free.
 const READ_LIMIT: u64 = 1 << 30;
@@ -252,19 +252,4 @@ fn naming(path: &Path, error: io::Error) -> io::Error {
         _ => error.to_string(),
     };
     io::Error::new(error.kind(), format!("{}: {cause}", path.display()))
-}
-
-/// Opens a path that has no symbolic link in it.
-pub(crate) fn open_exactly(
-    from: impl AsFd,
-    path: &Path,
-    flags: OFlags,
-    mode: Mode,
-) -> io::Result<OwnedFd> {
-    Ok(rustix::fs::openat2(from, path, flags | OFlags::CLOEXEC, mode, ResolveFlags::NO_SYMLINKS)?)
-}
-
-/// Opens a folder for listing, by a path that has no symbolic link in it.
-fn open_folder(from: impl AsFd, path: &Path) -> io::Result<OwnedFd> {
-    open_exactly(from, path, OFlags::RDONLY | OFlags::DIRECTORY, Mode::empty())
 }

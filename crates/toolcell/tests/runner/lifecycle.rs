@@ -373,7 +373,7 @@ async fn a_script_over_the_source_limit_is_refused() {
     assert_eq!(session.run(&script(8 << 20)).await.value.as_deref(), Some("7"));
     let result = session.run(&script((8 << 20) + 1)).await;
     assert_ending(&result, NotRun, 1, true, Kept);
-    assert_contains(&result.stderr, "--source-limit");
+    assert_contains(&result.stderr, "source_limit");
 }
 
 #[tokio::test]

@@ -25,7 +25,7 @@ time.sleep(60)",
         assert_ending(&result, Crashed, 137, true, RolledBack);
         assert_contains(
             &result.stderr,
-            "script stopped: it passed its 100.0 MiB memory limit (--memory-limit)\n",
+            "script stopped: it passed its 100.0 MiB memory limit (memory_limit)\n",
         );
         assert_eq!(session.number("x").await, 1);
     }
@@ -76,7 +76,7 @@ async fn many_scripts_that_grow_at_once_are_all_held_to_the_total() {
     let sessions = Vec::from_iter((0..10).map(|_| idle.sibling()));
     let grow = "import time; held = []\nfor _ in range(250): held.append(b'x' * (1 << 20))\ntime.sleep(600)";
     for result in join_all(sessions.iter().map(|session| session.run(grow))).await {
-        assert_contains(&result.stderr, "(--total-memory-limit)");
+        assert_contains(&result.stderr, "(total_memory_limit)");
     }
     assert_ending(&idle.run("len(held)").await, Finished, 0, false, Kept);
 }
@@ -102,7 +102,7 @@ async fn a_script_over_the_process_limit_is_stopped_with_all_that_it_started() {
     let session = Session::with(Settings { process_limit: 8, ..settings() });
     let template = session.number("os.getppid()").await;
     for (code, limit) in [
-        ("for _ in range(5): os.fork()", "8 processes (--process-limit)"),
+        ("for _ in range(5): os.fork()", "8 processes (process_limit)"),
         (
             "for _ in range(200): threading.Thread(target=time.sleep, args=[60]).start()",
             "128 threads",
@@ -124,7 +124,7 @@ async fn a_script_over_the_file_limit_is_told_so() {
         "import os; os.truncate('big', 2 << 20)",
         "import subprocess; subprocess.run('head -c 2M /dev/zero >big', shell=True, check=True)",
     ] {
-        assert_contains(&session.raises(code).await, "1.0 MiB size limit (--file-limit)");
+        assert_contains(&session.raises(code).await, "1.0 MiB size limit (file_limit)");
         assert_eq!(session.runner.workspace().list().unwrap()[0].size, MIB);
     }
 }
@@ -143,7 +143,7 @@ async fn a_flood_of_output_keeps_its_head_and_tail_and_whole_characters() {
             stdout.starts_with(&format!("{pad}head\n語"))
                 && stdout.ends_with(&format!("語\n{pad}tail\n"))
         );
-        assert_contains(&stdout, " bytes omitted (--output-limit) ...]\n");
+        assert_contains(&stdout, " bytes omitted (output_limit) ...]\n");
     }
     let result = session.abort_after("import os, subprocess\nflood = subprocess.Popen(['timeout', '60', 'yes'])\nos.write(1, bytes(1 << 20))").await;
     assert!(result.outcome == Aborted && result.stdout.len() < 1100);

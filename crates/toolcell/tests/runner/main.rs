@@ -16,6 +16,7 @@ mod processes;
 mod python;
 mod rollback;
 mod sandbox;
+mod settings;
 mod start;
 mod support;
 mod threads;

@@ -257,7 +257,7 @@ async fn where_a_copy_would_be_wrong_the_variables_are_lost_and_the_obstacle_is_
             "(Timer 'reminder')",
         ),
         ("import asyncio; held = asyncio.new_event_loop()", "an event loop"),
-        ("held = b'x' * (120 << 20)", "100.0 MiB rollback limit (--rollback-limit)"),
+        ("held = b'x' * (120 << 20)", "100.0 MiB rollback limit (rollback_limit)"),
     ] {
         let session = first.sibling();
         session.ok("older = 1").await;

@@ -343,9 +343,9 @@ async fn a_denial_says_where_to_write_and_which_option_grants_more() {
     for part in [
         session.runner.workspace().path().to_str().unwrap(),
         "$TMPDIR",
-        "--allow-read",
-        "--allow-write",
-        "--allow-net",
+        "allow_read",
+        "allow_write",
+        "allow_net",
     ] {
         assert_contains(&stderr, part);
     }
@@ -353,7 +353,7 @@ async fn a_denial_says_where_to_write_and_which_option_grants_more() {
         &session
             .raises("import urllib.request\nurllib.request.urlopen('http://localhost:9')")
             .await,
-        "--allow-net",
+        "allow_net",
     );
 }
 
@@ -393,7 +393,7 @@ fn where_the_kernel_cannot_enforce_the_sandbox_nothing_runs() {
             let result = Session::new().run("print('ran')").await;
             assert_eq!((result.outcome, &*result.stdout), (Outcome::NotRun, ""));
             assert_contains(&result.stderr, "the sandbox cannot be enforced");
-            assert_contains(&result.stderr, "--no-sandbox");
+            assert_contains(&result.stderr, "sandbox: None");
             assert_eq!(unconfined().ok("print('ran')").await, "ran\n");
         });
     }
@@ -423,7 +423,7 @@ async fn a_hint_follows_from_the_exception_and_never_from_words() {
     ] {
         let stderr = session.run(code).await.stderr;
         assert!(
-            !stderr.is_empty() && !stderr.contains("(--") && !stderr.contains("sandbox"),
+            !stderr.is_empty() && !stderr.contains("_limit") && !stderr.contains("sandbox"),
             "{stderr}"
         );
     }

@@ -122,10 +122,10 @@ async fn large_calls_arrive_whole_and_those_over_a_limit_raise() {
     session.ok(r#"await echo(t='x' * ((10 << 20) - len('{"t":""}')))"#).await;
     assert_contains(
         &session.raises("await echo(t='x' * (11 << 20))").await,
-        "over the limit of 10.0 MiB (--reply-limit)",
+        "over the limit of 10.0 MiB (reply_limit)",
     );
     let refused = session.run("await echo(t='x' * (13 << 20))").await;
-    assert_contains(&refused.stderr, "(--argument-limit)");
+    assert_contains(&refused.stderr, "(argument_limit)");
     assert_eq!(refused.call_count, 0);
 }
 
@@ -147,7 +147,7 @@ async fn no_answer_in_time_raises_timeout_error() {
     let result = session.run("try: await hang()\nexcept TimeoutError as error: print(error)").await;
     assert_eq!(
         result.stdout,
-        "Calling tool ['hang'] timed out (no response after 0.05s).\nIt may still take effect. --tool-timeout sets the wait.\n"
+        "Calling tool ['hang'] timed out (no response after 0.05s).\nIt may still take effect. tool_timeout sets the wait.\n"
     );
     assert_eq!(result.calls[0].status, CallStatus::Unknown);
 }

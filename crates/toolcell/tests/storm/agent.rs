@@ -155,7 +155,7 @@ fn check(
     let own = format!("{id} ");
     let mut lines = result.stdout.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     // An interrupt can leave a line unfinished, and the output limit cuts one.
-    let is_cut = result.stdout.contains("(--output-limit)");
+    let is_cut = result.stdout.contains("(output_limit)");
     if !is_cut && lines.clone().any(|line| !line.starts_with(&own)) {
         return Err("it has another's output or answer");
     }

@@ -4,22 +4,20 @@ mod rollback;
 
 use std::collections::HashMap;
 use std::io::{self, PipeReader};
-use std::os::fd::RawFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use rustix::process::Signal;
 use tokio_util::task::AbortOnDropHandle;
 use toolcell_protocol::{Done, Frame, FromInterpreter, ToInterpreter};
 
-use super::descriptors::{Reservation, describe, shortage};
-use super::family::Member;
-use super::procfs::Pid;
-use super::template::describe_failure;
-use super::usage::Pids;
-use super::{Template, output_pipes};
-use crate::channel::{Channel, ChannelError};
-use crate::lifecycle::Death;
+use super::Template;
+use super::meter::Pids;
+use crate::cause::{ChannelError, Death, StartFailure};
+use crate::channel::Channel;
+use crate::linux::Pid;
+use crate::linux::descriptors::Reservation;
+use crate::linux::process_tree::Member;
 use crate::settings::Settings;
 use crate::workspace::{Home, Identity};
 use rollback::Paused;
@@ -31,7 +29,7 @@ pub struct Interpreter {
     pub pipes: Option<[PipeReader; 2]>,
     process: Member,
     copy: Option<Paused>,
-    /// A session is founded by a runner's first interpreter, and all copies stay in it.
+    /// Its Unix session, which the first interpreter began and all of its copies stay in.
     session: Pid,
     /// The descriptors of the guest's event loop.
     own_descriptors: Vec<RawFd>,
@@ -63,12 +61,10 @@ pub enum Message {
 async fn expect<T>(
     channel: &mut Channel,
     read: fn(FromInterpreter) -> Option<T>,
-) -> Result<T, String> {
-    let exited = || "python runtime exited before becoming ready".to_owned();
-    let frame = channel.receive().await.map_err(|_| exited())?;
-    match frame.decode().map_err(|_| exited())? {
-        FromInterpreter::Failed(failure) => Err(describe_failure(failure)),
-        message => read(message).ok_or_else(exited),
+) -> Result<T, StartFailure> {
+    match channel.receive().await?.decode().map_err(ChannelError::from)? {
+        FromInterpreter::Failed(failure) => Err(StartFailure::reported(failure, "")),
+        message => Ok(read(message).ok_or(ChannelError::OutOfTurn)?),
     }
 }
 
@@ -83,21 +79,20 @@ impl Interpreter {
         settings: &Settings,
         home: &Home,
         spare: bool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, StartFailure> {
         let mut reserved = Reservation::new(DESCRIPTORS_TO_START + DESCRIPTORS_OF_COPY)?;
-        home.restore().map_err(|error| format!("its folders cannot be made again: {error}"))?;
+        home.restore().map_err(|error| StartFailure::Folder(error.into()))?;
         let identity = home.visit();
-        let (mut channel, theirs) =
-            Channel::pair("spare", settings.frame_limit()).map_err(describe)?;
+        let (mut channel, theirs) = Channel::pair("spare", settings.frame_limit())?;
         template.fork(theirs);
         tokio::task::yield_now().await; // It forks while the ruleset is made.
-        let (pipes, mut descriptors) = output_pipes().map_err(describe)?;
+        let (pipes, mut descriptors) = output_pipes()?;
         if let Some(confinement) = &template.confinement {
-            descriptors.push(confinement.ruleset(home)?);
+            descriptors.push(confinement.ruleset(home.folders())?);
         }
         let session = expect(&mut channel, hello).await?;
-        let process = template.family.adopt_interpreter(session);
-        let process = process.ok_or("python runtime exited before becoming ready")?;
+        let process = template.tree.adopt_interpreter(session);
+        let process = process.ok_or(ChannelError::Closed)?;
 
         let [workspace, scratch] = home.folders().map(Into::into);
         channel
@@ -105,8 +100,10 @@ impl Interpreter {
         expect(&mut channel, |message| (message == FromInterpreter::Ready).then_some(())).await?;
         let broker = template.confinement.as_ref().map(|confinement| {
             // The kernel drops a descriptor that is sent to a process with no room for it.
-            let listener = channel.descriptor.take().ok_or_else(shortage)?;
-            confinement.broker(listener, template.family.template, home).map_err(describe)
+            let listener = channel.descriptor.take().ok_or(StartFailure::DescriptorShortage)?;
+            confinement
+                .broker(listener, template.tree.template, home.folders())
+                .map_err(StartFailure::from)
         });
         reserved.keep(if settings.rollback { DESCRIPTORS_OF_COPY } else { 0 });
         Ok(Self {
@@ -140,12 +137,12 @@ impl Interpreter {
         Pids {
             interpreter: self.process.pid,
             copy: self.copy.as_ref().map(|copy| copy.process.pid),
-            template: self.template.family.template,
+            template: self.template.tree.template,
         }
     }
 
     pub fn interrupt(&self) {
-        self.process.signal(Signal::XCPU);
+        self.process.interrupt();
     }
 
     /// Kills it and its descendants, but not its copy.
@@ -153,7 +150,7 @@ impl Interpreter {
         self.process.kill();
     }
 
-    /// The next thing that it says or that happens to it.
+    /// Its next frame, or the news that it or its copy has died.
     pub fn poll_message(&mut self, cx: &mut Context) -> Poll<Message> {
         if self.copy.take_if(|copy| copy.process.poll_death(cx).is_ready()).is_some() {
             return Poll::Ready(Message::CopyDied);
@@ -168,7 +165,7 @@ impl Interpreter {
             // A process closes its channel on its way out. The exit status then has the true cause.
             self.broken = matches!(received, Err(ChannelError::Closed)) && self.process.is_dying();
             if !self.broken {
-                return Poll::Ready(received.map_err(Death::Broke));
+                return Poll::Ready(received.map_err(Death::Channel));
             }
         }
         self.process.poll_death(cx).map(Err)
@@ -186,4 +183,13 @@ impl Interpreter {
         self.channel.send_with(&ToInterpreter::ReplacePipes, theirs);
         Ok(pipes)
     }
+}
+
+/// The standard output and error of an interpreter: our ends, which do not block, and its own.
+fn output_pipes() -> io::Result<([PipeReader; 2], Vec<OwnedFd>)> {
+    let ((stdout, out), (stderr, err)) = (io::pipe()?, io::pipe()?);
+    for ours in [&stdout, &stderr] {
+        rustix::io::ioctl_fionbio(ours, true)?;
+    }
+    Ok(([stdout, stderr], vec![out.into(), err.into()]))
 }

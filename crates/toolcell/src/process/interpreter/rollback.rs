@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use toolcell_protocol::{FromInterpreter, ToInterpreter};
 
 use super::{Interpreter, expect, hello};
-use crate::channel::{Channel, ChannelError};
-use crate::lifecycle::{Death, Fallback};
-use crate::process::family::Member;
-use crate::process::obstacle::{self, Reader, Threads};
-use crate::process::procfs;
-use crate::settings::{Settings, size};
+use crate::cause::{ChannelError, Death, Obstacle};
+use crate::channel::Channel;
+use crate::lifecycle::Fallback;
+use crate::linux::copying::{self, Reader, Threads};
+use crate::linux::process_tree::Member;
+use crate::linux::usage;
+use crate::settings::Settings;
 
 pub struct Paused {
     pub process: Member,
@@ -27,10 +28,8 @@ impl Interpreter {
             return Ok(Fallback::None(obstacle));
         }
         // Threads are counted before the fork: one that ended just after it would go unnoticed.
-        let threads = self.quiesce().await?;
-        match threads
-            .check()
-            .and_then(|()| obstacle::check(self.process.pid, &self.own_descriptors))
+        let threads = self.wait_for_threads().await?;
+        match threads.check().and_then(|()| copying::check(self.process.pid, &self.own_descriptors))
         {
             Ok(readers) => self.fork(readers, threads.allocator, settings).await,
             Err(obstacle) => Ok(Fallback::None(obstacle)),
@@ -49,9 +48,9 @@ impl Interpreter {
         }
         let offsets = readers.iter().map(|reader| (reader.descriptor, reader.offset)).collect();
         self.channel.send(&ToInterpreter::TakeOver { offsets });
-        // It is in the very state that was checked, and a fork has no other thread.
+        // The copy needs no inspection: it is in the state that was checked when it was made.
         let fallback = self.fork(readers, false, settings).await?;
-        stopped.ended().await; // They can also print.
+        stopped.ended().await; // Otherwise their output could reach the next result.
         Ok(fallback)
     }
 
@@ -60,18 +59,17 @@ impl Interpreter {
         self.copy.as_ref().is_some_and(|copy| !copy.process.is_dying())
     }
 
-    fn check_size(&self, limit: u64) -> Result<(), String> {
-        let held = procfs::anonymous_memory(self.process.pid).map_err(obstacle::hidden)?;
-        let inherited = || procfs::anonymous_memory(self.template.family.template).unwrap_or(0);
+    fn check_size(&self, limit: u64) -> Result<(), Obstacle> {
+        let held = usage::anonymous_memory(self.process.pid)?;
+        let inherited = || usage::anonymous_memory(self.template.tree.template).unwrap_or(0);
         if held <= limit || held.saturating_sub(inherited()) <= limit {
             return Ok(());
         }
-        let (held, limit) = (size(held), size(limit));
-        Err(format!("the session held {held}, over the {limit} rollback limit (--rollback-limit)"))
+        Err(Obstacle::TooLarge(held))
     }
 
     /// Gives pool threads and finished ones the chance to end, and returns those that are left.
-    async fn quiesce(&mut self) -> Result<Threads, Death> {
+    async fn wait_for_threads(&mut self) -> Result<Threads, Death> {
         let (began, mut pause) = (Instant::now(), Duration::ZERO);
         let mut threads = Threads::of(self.process.pid);
         let hopeless = threads.others.iter().any(|(thread, stat)| {
@@ -111,18 +109,17 @@ impl Interpreter {
             match Channel::pair(self.channel.label(), settings.frame_limit()) {
                 Ok(pair) => pair,
                 Err(error) => {
-                    return Ok(Fallback::None(format!("no copy could be made ({error})")));
+                    return Ok(Fallback::None(Obstacle::NoChannel(error.into())));
                 }
             };
-        let expected = self.template.family.expect_copy(self.session);
+        let expected = self.template.tree.expect_copy(self.session);
         self.channel.send_with(&ToInterpreter::Copy { has_allocator_thread }, vec![theirs]);
         self.ready().await?;
         // This is the slowest check, and a fork changes nothing in it, so it runs as the copy starts.
-        let faithful = obstacle::check_memory(self.process.pid);
+        let faithful = copying::check_memory(self.process.pid);
         let pid = expect(&mut channel, hello).await;
         let Some(process) = pid.ok().and_then(|pid| expected.adopt(pid)) else {
-            let cause = "the rollback copy could not be forked, for want of memory, processes or descriptors";
-            return Ok(Fallback::None(cause.into()));
+            return Ok(Fallback::None(Obstacle::ForkFailed));
         };
         if let Err(obstacle) = faithful {
             return Ok(Fallback::None(obstacle));

@@ -149,13 +149,13 @@ async fn a_background_script_cancelled_as_it_starts_settles_as_completed() {
 async fn background_scripts_and_their_logs_are_capped() {
     let agent = Agent::with(Settings { background_limit: 1, log_limit: 1000, ..settings() }, true);
     agent.start("print('x' * 100_000)\nawait hang()").await;
-    assert_contains(&agent.start("1").await.text, "(--background-limit). Running: bg-1.");
+    assert_contains(&agent.start("1").await.text, "(background_limit). Running: bg-1.");
     agent.mark().await;
     agent.act("cancel", "bg-1").await;
     let log =
         String::from_utf8(agent.tool.workspace().read(".toolcell/bg-1.log").unwrap()).unwrap();
     assert!(
-        log.len() < 1200 && log.contains("x\n[The log ends at 1000 B (--log-limit).]\n"),
+        log.len() < 1200 && log.contains("x\n[The log ends at 1000 B (log_limit).]\n"),
         "{log}"
     );
     assert!(!agent.start("1").await.is_error);
@@ -192,7 +192,7 @@ async fn one_over_the_source_limit_is_refused_and_not_said_to_run() {
     let reply =
         Agent::with(Settings { source_limit: 5, ..settings() }, true).start("print(1)").await;
     assert!(reply.is_error && !reply.text.contains("is running"), "{}", reply.text);
-    assert_contains(&reply.text, "--source-limit");
+    assert_contains(&reply.text, "source_limit");
 }
 
 #[tokio::test]

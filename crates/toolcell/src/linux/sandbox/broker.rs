@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::metadata::{self, Scope};
-use crate::process::procfs::{self, Pid};
+use crate::linux::{Pid, procfs};
 use crate::reactor;
 
 pub fn spawn(listener: OwnedFd, template: Pid, scope: Scope) -> io::Result<AbortOnDropHandle<()>> {

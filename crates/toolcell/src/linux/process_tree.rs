@@ -20,9 +20,10 @@ use rustix::process::{
 };
 use tokio::sync::oneshot;
 
+use super::Pid;
 use super::descriptors::despite_shortage;
-use super::procfs::{self, Pid, Stat};
-use crate::lifecycle::Death;
+use super::procfs::{self, Stat};
+use crate::cause::Death;
 
 /// Opens a pidfd, and only then asks about the process: the answer cannot be about a predecessor.
 fn open(pid: Pid) -> io::Result<Option<(OwnedFd, Stat)>> {
@@ -53,17 +54,28 @@ fn kill_tree(root: Pid, parent: Pid) {
     }
 }
 
-pub struct Family {
+/// Whether the kernel lists this process's children.
+pub fn can_follow(pid: Pid) -> bool {
+    procfs::children_of_thread(pid, pid).is_ok()
+}
+
+/// For the template, which watches it.
+pub fn own_pidfd() -> io::Result<OwnedFd> {
+    Ok(pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?)
+}
+
+pub struct ProcessTree {
     pub template: Pid,
     session: Pid,
     /// A random limit on file locks. Linux ignores that limit, and every descendant inherits it.
     mark: u64,
-    roll: Mutex<Roll>,
+    members: Mutex<Members>,
 }
 
 #[derive(Default)]
-struct Roll {
-    members: HashMap<Pid, oneshot::Sender<ExitStatus>>,
+struct Members {
+    /// Where to report the exit of each interpreter and copy.
+    exits: HashMap<Pid, oneshot::Sender<ExitStatus>>,
     /// The members that are paused copies, and so have no descendants.
     paused: HashSet<Pid>,
     /// The sessions in which a copy is being forked, and so is not yet a member.
@@ -71,8 +83,10 @@ struct Roll {
     ended: bool,
 }
 
-impl Family {
-    pub fn new(template: Pid) -> Option<Self> {
+impl ProcessTree {
+    /// Behind a shim that does not `exec`, the template is a descendant of what the host `spawned`.
+    pub fn new(spawned: Pid, template: Pid) -> Option<Self> {
+        procfs::tree(spawned).find(|found| *found == template && can_follow(template))?;
         let mark = RandomState::new().hash_one(template) >> 2 | 1 << 62;
         let limit = Rlimit { current: Some(mark), maximum: Some(mark) };
         // Where the host's own limit is lower, no process gets the mark.
@@ -82,11 +96,12 @@ impl Family {
             template,
             session: procfs::stat(template)?.session,
             mark,
-            roll: Mutex::default(),
+            members: Mutex::default(),
         })
     }
 
-    /// Kills what a dead template had adopted, which nothing but the mark leads to any more.
+    /// Kills the descendants of a template that has died. They have fallen to init, so only the
+    /// mark that they inherited identifies them.
     pub fn end_orphans(&self) {
         let mark = format!(" {} ", self.mark);
         let is_marked =
@@ -108,44 +123,45 @@ impl Family {
         self.adopt(pid, self.session)
     }
 
-    /// Spares the new children of the template in this session, until the value is dropped.
+    /// Until the value is dropped, a sweep does not kill new children of the template in this session.
     pub fn expect_copy(self: &Arc<Self>, session: Pid) -> ExpectedCopy {
-        self.roll.lock().copying.insert(session);
-        ExpectedCopy { family: self.clone(), session }
+        self.members.lock().copying.insert(session);
+        ExpectedCopy { tree: self.clone(), session }
     }
 
     /// The guest names the process, and the kernel must agree on its parent and its session.
     fn adopt(self: &Arc<Self>, pid: Pid, session: Pid) -> Option<Member> {
-        // The lock holds back the news of its exit until it is on the roll.
-        let mut roll = self.roll.lock();
+        // While the lock is held, its exit cannot be reported before it is a member.
+        let mut members = self.members.lock();
         let (pidfd, stat) = open(pid).ok()??;
         if (stat.parent, stat.session) != (self.template, session)
-            || roll.ended
-            || roll.members.contains_key(&pid)
+            || members.ended
+            || members.exits.contains_key(&pid)
         {
             return None;
         }
         let (sender, exit) = oneshot::channel();
-        roll.members.insert(pid, sender);
-        Some(Member { pid, pidfd, exit, death: None, family: self.clone() })
+        members.exits.insert(pid, sender);
+        Some(Member { pid, pidfd, exit, death: None, tree: self.clone() })
     }
 
-    /// Returns whether it may have left strays. Each script ends a copy, and a sweep looks at all.
+    /// Returns whether the process may have left strays. A paused copy cannot have, which matters
+    /// because one ends after each script, and a sweep looks at every child of the template.
     pub fn exited(&self, pid: Pid, status: ExitStatus) -> bool {
-        let mut roll = self.roll.lock();
-        if let Some(member) = roll.members.remove(&pid) {
+        let mut members = self.members.lock();
+        if let Some(member) = members.exits.remove(&pid) {
             member.send(status).ok();
         }
-        !roll.paused.remove(&pid)
+        !members.paused.remove(&pid)
     }
 
     /// Tells every member that the template is gone.
     pub fn end(&self) {
-        *self.roll.lock() = Roll { ended: true, ..Roll::default() };
+        *self.members.lock() = Members { ended: true, ..Members::default() };
     }
 
     pub fn has_ended(&self) -> bool {
-        self.roll.lock().ended
+        self.members.lock().ended
     }
 
     /// Kills the strays and their descendants. Returns whether there were any, or `None` if that
@@ -155,31 +171,32 @@ impl Family {
             return Some(false);
         }
         let mut strays = procfs::children_of_thread(self.template, self.template).ok()?;
-        let roll = self.roll.lock();
+        let members = self.members.lock();
         let mut unknown = false;
         strays.retain(|pid| {
-            if roll.members.contains_key(pid) {
+            if members.exits.contains_key(pid) {
                 return false;
             }
             let session = procfs::stat(*pid).map(|stat| stat.session);
             unknown |= session.is_none();
-            session
-                .is_some_and(|session| session != self.session && !roll.copying.contains(&session))
+            session.is_some_and(|session| {
+                session != self.session && !members.copying.contains(&session)
+            })
         });
-        drop(roll);
+        drop(members);
         strays.iter().for_each(|&stray| kill_tree(stray, self.template));
         (!unknown).then_some(!strays.is_empty())
     }
 }
 
 pub struct ExpectedCopy {
-    family: Arc<Family>,
+    tree: Arc<ProcessTree>,
     session: Pid,
 }
 
 impl ExpectedCopy {
     pub fn adopt(self, pid: Pid) -> Option<Member> {
-        let copy = self.family.adopt(pid, self.session)?;
+        let copy = self.tree.adopt(pid, self.session)?;
         copy.set_paused(true);
         Some(copy)
     }
@@ -187,7 +204,7 @@ impl ExpectedCopy {
 
 impl Drop for ExpectedCopy {
     fn drop(&mut self) {
-        self.family.roll.lock().copying.remove(&self.session);
+        self.tree.members.lock().copying.remove(&self.session);
     }
 }
 
@@ -197,26 +214,32 @@ pub struct Member {
     pidfd: OwnedFd,
     exit: oneshot::Receiver<ExitStatus>,
     death: Option<Death>,
-    family: Arc<Family>,
+    tree: Arc<ProcessTree>,
 }
 
 impl Member {
     pub fn set_paused(&self, is_paused: bool) {
-        let mut roll = self.family.roll.lock();
-        match is_paused && roll.members.contains_key(&self.pid) {
-            true => roll.paused.insert(self.pid),
-            false => roll.paused.remove(&self.pid),
+        let mut members = self.tree.members.lock();
+        match is_paused && members.exits.contains_key(&self.pid) {
+            true => members.paused.insert(self.pid),
+            false => members.paused.remove(&self.pid),
         };
     }
 
+    /// Sends the signal that the guest turns into the time limit's interrupt.
+    pub fn interrupt(&self) {
+        self.signal(Signal::XCPU);
+    }
+
     /// Returns false if the process has been reaped.
-    pub fn signal(&self, signal: Signal) -> bool {
+    fn signal(&self, signal: Signal) -> bool {
         pidfd_send_signal(&self.pidfd, signal).is_ok()
     }
 
     /// Kills it and, without waiting for the sweep, its descendants.
     pub fn kill(&self) {
-        // Stopped first, it keeps its children while they are found, even with no template.
+        // It is stopped first, so that its children stay its own while they are listed. After its
+        // death they would fall to the template, or to init if the template has died too.
         if self.signal(Signal::STOP) {
             procfs::children(self.pid).into_iter().for_each(|child| kill_tree(child, self.pid));
             self.signal(Signal::KILL);
@@ -227,13 +250,13 @@ impl Member {
         procfs::stat(self.pid).is_none_or(|stat| stat.exiting)
     }
 
-    /// Waits for its death and its descendants', or until it is plain that some other runner keeps
-    /// making strays.
+    /// Waits until it and its descendants are dead. Strays cannot be told apart by runner, so this
+    /// gives up after a second in which another runner keeps making them.
     pub async fn ended(&mut self) {
         std::future::poll_fn(|cx| self.poll_death(cx)).await;
         let mut rounds = 0;
         while rounds < 1000 {
-            match self.family.sweep() {
+            match self.tree.sweep() {
                 Some(false) => return,
                 Some(true) => rounds += 1,
                 None => {}
@@ -253,7 +276,7 @@ impl Member {
 
 impl Drop for Member {
     fn drop(&mut self) {
-        if self.family.has_ended() {
+        if self.tree.has_ended() {
             self.kill();
         }
         self.signal(Signal::KILL);

@@ -6,10 +6,8 @@ mod filter;
 mod metadata;
 mod policy;
 
-use std::fmt::Display;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -18,15 +16,15 @@ use landlock::{
 };
 use rustix::fs::{CWD, Mode, OFlags};
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_protocol::Filters;
+use toolcell_protocol::{Filters, Operation};
 
-pub use environment::{check_environment, launch_environment, script_environment};
+pub use environment::{launch_environment, script_environment};
 
-use crate::process::Python;
-use crate::process::descriptors::{describe, is_shortage, shortage};
-use crate::process::procfs::Pid;
-use crate::settings::{Sandbox, Settings};
-use crate::workspace::{Home, open_exactly};
+use super::Pid;
+use super::files::open_exactly;
+use crate::cause::{SandboxFault, Source, StartFailure};
+use crate::installation::Python;
+use crate::settings::{Sandbox, Setting, Settings};
 
 /// Pinned, so that every kernel from 5.19 enforces the same policy, and tests on any cover all.
 const LANDLOCK: ABI = ABI::V2;
@@ -80,11 +78,9 @@ impl Confinement {
         sandbox: &Sandbox,
         settings: &Settings,
         python: &Python,
-    ) -> Result<Self, String> {
-        empty_ruleset().map_err(|error| match is_shortage(&error) {
-            true => shortage(),
-            false => unenforceable("this kernel does not offer Landlock ABI 2 (Linux 5.19, with landlock among its security modules)"),
-        })?;
+    ) -> Result<Self, StartFailure> {
+        empty_ruleset()
+            .map_err(|error| StartFailure::Sandbox(SandboxFault::NoLandlock(error.into())))?;
         let (mut grants, mut lacks_descriptors) = (Vec::new(), false);
         let mut grant_existing = |path: &Path, writable, reason| {
             let path = path
@@ -93,7 +89,9 @@ impl Confinement {
                 .filter(|path| !grants.iter().any(|old: &Grant| path.starts_with(&old.path)));
             match path.map(|path| Grant::new(path, writable, reason)) {
                 Some(Ok(grant)) => grants.push(grant),
-                Some(Err(error)) => lacks_descriptors |= is_shortage(&error),
+                Some(Err(error)) => {
+                    lacks_descriptors |= Source::from(error).is_descriptor_shortage()
+                }
                 None => {}
             }
         };
@@ -117,17 +115,17 @@ impl Confinement {
             grant_existing(&path, false, "the Python installation");
         }
         if lacks_descriptors {
-            return Err(shortage());
+            return Err(StartFailure::DescriptorShortage);
         }
-        for (paths, writable, option) in [
-            (&sandbox.allow_read, false, "--allow-read"),
-            (&sandbox.allow_write, true, "--allow-write"),
+        for (paths, setting, reason) in [
+            (&sandbox.allow_read, Setting::AllowRead, "granted for reading"),
+            (&sandbox.allow_write, Setting::AllowWrite, "granted for writing"),
         ] {
             for path in paths {
-                let grant = path.canonicalize().and_then(|path| Grant::new(path, writable, option));
-                grants.push(grant.map_err(|error| {
-                    format!("cannot grant {option} {}: {error}", path.display())
-                })?);
+                let grant = |path| Grant::new(path, setting == Setting::AllowWrite, reason);
+                let failed =
+                    |error: io::Error| StartFailure::BadGrant(setting, path.clone(), error.into());
+                grants.push(path.canonicalize().and_then(grant).map_err(failed)?);
             }
         }
 
@@ -138,7 +136,7 @@ impl Confinement {
         };
         let filters =
             filter::compile([policy::CALLS, policy::OLD_CALLS, network].into_iter().flatten())
-                .map_err(unenforceable)?;
+                .map_err(|error| refused(Operation::Seccomp, error))?;
         let trusted = python.import_path.iter().chain(&python.site_packages).map(PathBuf::as_path);
         let trusted = trusted.chain(python.executable.parent());
         let confinement = Self {
@@ -170,32 +168,31 @@ impl Confinement {
         self.filters.clone()
     }
 
-    fn check_writable(&self, writable: &Path) -> Result<(), String> {
+    fn check_writable(&self, writable: &Path) -> Result<(), StartFailure> {
         match self.trusted.iter().find(|trusted| trusted.starts_with(writable)) {
             None => Ok(()),
-            Some(trusted) => Err(format!(
-                "scripts could write in {}, and Python loads code from {} before the sandbox applies. \
-                 Use a narrower folder, or a Python that lies outside it.",
-                writable.display(),
-                trusted.display()
-            )),
+            Some(trusted) => Err(StartFailure::WritableCode {
+                writable: writable.into(),
+                trusted: trusted.clone(),
+            }),
         }
     }
 
     /// The Landlock ruleset for an interpreter of this runner.
-    pub(crate) fn ruleset(&self, home: &Home) -> Result<OwnedFd, String> {
+    pub(crate) fn ruleset(&self, folders: [&Path; 2]) -> Result<OwnedFd, StartFailure> {
         let mut own = Vec::new();
-        for folder in home.folders() {
+        for folder in folders {
             self.check_writable(folder)?;
             let grant = Grant::new(folder.into(), true, "its own");
-            let failed = |error| format!("cannot open {}: {}", folder.display(), describe(error));
-            own.push(grant.map_err(failed)?);
+            own.push(grant.map_err(|error| StartFailure::Folder(error.into()))?);
         }
         let rules = self.grants.iter().chain(&own).map(Grant::rule);
         let ruleset = empty_ruleset()
             .and_then(|ruleset| ruleset.add_rules(rules))
-            .map_err(|error| if is_shortage(&error) { shortage() } else { unenforceable(error) })?;
-        Option::from(ruleset).ok_or_else(|| unenforceable("Landlock made no ruleset"))
+            .map_err(|error| refused(Operation::Landlock, error))?;
+        Option::from(ruleset).ok_or_else(|| {
+            refused(Operation::Landlock, io::Error::from(io::ErrorKind::Unsupported))
+        })
     }
 
     /// Answers the calls that the filter passes to the host, until the handle is dropped.
@@ -203,10 +200,10 @@ impl Confinement {
         &self,
         listener: OwnedFd,
         template: Pid,
-        home: &Home,
+        folders: [&Path; 2],
     ) -> io::Result<AbortOnDropHandle<()>> {
         let writable =
-            home.folders().map(PathBuf::from).into_iter().chain(self.allow_write.clone()).collect();
+            folders.map(PathBuf::from).into_iter().chain(self.allow_write.clone()).collect();
         broker::spawn(listener, template, metadata::Scope { writable, file_limit: self.file_limit })
     }
 }
@@ -223,29 +220,6 @@ fn empty_ruleset() -> Result<RulesetCreated, RulesetError> {
     ruleset.handle_access(AccessFs::from_all(LANDLOCK))?.create()
 }
 
-pub fn unenforceable(cause: impl Display) -> String {
-    format!(
-        "the sandbox cannot be enforced: {cause}. \
-         To run scripts with all of your own access instead, pass --no-sandbox."
-    )
-}
-
-/// For a script that was refused an access.
-pub fn explain_denial(workspace: &Path, sandbox: &Sandbox) -> String {
-    let also = sandbox.allow_write.iter().map(|path| format!(", in {}", path.display()));
-    let is_foreign = rustix::process::geteuid().is_root()
-        && workspace.metadata().is_ok_and(|folder| folder.uid() != 0);
-    format!(
-        "An error above may come from the sandbox. Scripts can write in the workspace ({}){} and in \
-         $TMPDIR, read little else, and cannot reach other processes{}. The user can grant more with \
-         --allow-read PATH, --allow-write PATH or --allow-net.{}",
-        workspace.display(),
-        String::from_iter(also),
-        if sandbox.allow_net { "" } else { " or the network" },
-        if is_foreign {
-            " Root has no powers in the sandbox: run as the workspace's owner."
-        } else {
-            ""
-        },
-    )
+fn refused(operation: Operation, error: impl Into<Source>) -> StartFailure {
+    StartFailure::Sandbox(SandboxFault::Refused(operation, error.into()))
 }

@@ -17,7 +17,7 @@ use rustix::io::{Errno, Result};
 use rustix::process::{getegid, geteuid};
 use toolcell_protocol::folders::descriptor_path;
 
-use crate::process::procfs::Pid;
+use crate::linux::Pid;
 
 pub struct Scope {
     pub writable: Vec<PathBuf>,

@@ -1,5 +1,4 @@
-//! One runner's memory and process limits. They are sampled: `RLIMIT_AS` counts mere reservations,
-//! `RLIMIT_NPROC` is per user, and cgroups need privileges.
+//! Checks one runner's memory and processes against its limits.
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -9,21 +8,12 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::budget::{Budget, Key, Usage};
-use super::procfs::{self, Pid};
-use crate::settings::{Settings, size};
+use crate::cause::Limit;
+use crate::linux::Pid;
+use crate::linux::usage::{self, processor_time};
+use crate::settings::Settings;
 
 const THREADS_PER_PROCESS: usize = 16;
-
-/// Of all its threads. This takes two system calls, where a sample takes some twenty.
-fn processor_time(pid: Pid) -> Option<Duration> {
-    let (mut clock, mut time) = (0, libc::timespec::default());
-    // SAFETY: each call writes only the value that it is given.
-    let is_known = unsafe {
-        libc::clock_getcpuclockid(pid as i32, &mut clock) == 0
-            && libc::clock_gettime(clock, &mut time) == 0
-    };
-    is_known.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-}
 
 #[derive(Clone, Copy)]
 pub struct Pids {
@@ -32,7 +22,7 @@ pub struct Pids {
     pub template: Pid,
 }
 
-/// Measures one interpreter. An error says which limit it has passed, or could not be measured.
+/// Measures one interpreter, with its descendants and its copy.
 pub struct Meter {
     settings: Arc<Settings>,
     budget: Arc<Budget>,
@@ -43,8 +33,8 @@ pub struct Meter {
     inherited: OnceLock<u64>,
 }
 
-fn unmeasured(error: io::Error) -> String {
-    format!("its memory and processes could not be measured, so no limit would hold ({error})")
+fn unmeasured(error: io::Error) -> Limit {
+    Limit::Unmeasurable(error.into())
 }
 
 impl Meter {
@@ -67,13 +57,13 @@ impl Meter {
         self.budget.script_began(self.key);
     }
 
-    pub fn script_ended(&self) -> Result<(), String> {
+    pub fn script_ended(&self) -> Result<(), Limit> {
         if self.budget.script_ended(self.key) { Ok(()) } else { Err(self.over_total()) }
     }
 
     /// Checks an interpreter's own memory, which is quick.
-    pub fn glance(&self, pids: Pids, has_children: bool) -> Result<(), String> {
-        let resident = procfs::anonymous_memory(pids.interpreter).map_err(unmeasured)?;
+    pub fn check_interpreter(&self, pids: Pids, has_children: bool) -> Result<(), Limit> {
+        let resident = usage::anonymous_memory(pids.interpreter).map_err(unmeasured)?;
         self.check_memory(resident)?;
         if !has_children {
             self.record(pids, &[resident]);
@@ -82,7 +72,7 @@ impl Meter {
     }
 
     /// Fails once it must give way because all runners together hold too much.
-    pub fn check_total(&self, driver: &Waker) -> Result<(), String> {
+    pub fn check_total(&self, driver: &Waker) -> Result<(), Limit> {
         if self.budget.must_give_way(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
     }
 
@@ -104,37 +94,33 @@ impl Meter {
     }
 
     /// Checks the interpreter and its descendants. It may block for as long as they are large.
-    pub fn sample(&self, pids: Pids) -> Result<(), String> {
+    pub fn sample(&self, pids: Pids) -> Result<(), Limit> {
         let pid = pids.interpreter;
         let processes = self.settings.process_limit;
         let threads = processes.saturating_mul(THREADS_PER_PROCESS);
         let time = processor_time(pid);
-        let tree: Vec<_> = procfs::tree(pid).take(threads.saturating_add(1)).collect();
-        let stats: Vec<_> = tree.iter().filter_map(|pid| procfs::stat(*pid)).collect();
-        *self.lone.lock() = time.filter(|_| stats.len() == 1).map(|time| (pid, time));
-        // One that has exited holds no more than an id, as a thread does.
-        if stats.iter().filter(|stat| !stat.exiting || stat.threads > 1).count() > processes {
-            return Err(format!("it passed its limit of {processes} processes (--process-limit)"));
+        let census = usage::census(pid, threads.saturating_add(1));
+        let tree = census.pids;
+        *self.lone.lock() = time.filter(|_| tree.len() == 1).map(|time| (pid, time));
+        if census.processes > processes {
+            return Err(Limit::Processes);
         }
-        if stats.iter().map(|stat| stat.threads).sum::<usize>() > threads {
-            return Err(format!(
-                "it passed its limit of {threads} threads, {THREADS_PER_PROCESS} times --process-limit"
-            ));
+        if census.threads > threads {
+            return Err(Limit::Threads(threads));
         }
 
         let measure = |pids: &[Pid], how: fn(Pid) -> io::Result<u64>| {
             pids.iter().copied().map(how).collect::<io::Result<Vec<_>>>().map_err(unmeasured)
         };
-        let each = measure(&tree, procfs::anonymous_memory)?;
+        let each = measure(&tree, usage::anonymous_memory)?;
         self.check_memory(each[0])?;
         let resident = self.record(pids, &each);
         // Forks share most pages, so the quick figure is too high. Near a limit it will not do.
         if resident > self.settings.memory_limit || self.budget.wants_exact(self.key) {
-            let own = measure(&tree, procfs::proportional_memory)?.iter().sum();
-            let copy: u64 =
-                measure(pids.copy.as_slice(), procfs::proportional_memory)?.iter().sum();
+            let own = measure(&tree, usage::proportional_memory)?.iter().sum();
+            let copy: u64 = measure(pids.copy.as_slice(), usage::proportional_memory)?.iter().sum();
             // Read again, as it may have grown much while it was measured.
-            let later: u64 = measure(&tree, procfs::anonymous_memory)?.iter().sum();
+            let later: u64 = measure(&tree, usage::anonymous_memory)?.iter().sum();
             self.budget.record_exact(self.key, Usage::new(resident.max(later), own + copy));
             self.check_memory(own)?;
         }
@@ -143,7 +129,7 @@ impl Meter {
 
     /// Takes each process's resident memory, and returns the sum.
     fn record(&self, pids: Pids, each: &[u64]) -> u64 {
-        let template = || procfs::anonymous_memory(pids.template).unwrap_or(0);
+        let template = || usage::anonymous_memory(pids.template).unwrap_or(0);
         let inherited = *self.inherited.get_or_init(template);
         let least = each.iter().max().map_or(0, |largest| largest.saturating_sub(inherited));
         let resident = each.iter().sum();
@@ -151,20 +137,12 @@ impl Meter {
         resident
     }
 
-    fn check_memory(&self, held: u64) -> Result<(), String> {
-        let limit = self.settings.memory_limit;
-        if held > limit {
-            return Err(format!("it passed its {} memory limit (--memory-limit)", size(limit)));
-        }
-        Ok(())
+    fn check_memory(&self, held: u64) -> Result<(), Limit> {
+        if held > self.settings.memory_limit { Err(Limit::Memory) } else { Ok(()) }
     }
 
-    fn over_total(&self) -> String {
-        format!(
-            "all runners together passed their {} memory limit (--total-memory-limit), and this one \
-             had to give way",
-            size(self.budget.limit)
-        )
+    fn over_total(&self) -> Limit {
+        Limit::TotalMemory(self.budget.limit)
     }
 }
 

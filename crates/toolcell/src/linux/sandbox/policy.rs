@@ -96,7 +96,7 @@ pub const READ_WITH_NETWORK: Paths = &[(
         "/etc/services",
         "/etc/protocols",
     ],
-    "name lookup, for --allow-net",
+    "name lookup, where the network is allowed",
 )];
 
 /// Not the whole prefix, which can be `/usr`, `~/.local` or a project's own folder.

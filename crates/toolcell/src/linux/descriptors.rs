@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustix::process::{Resource, getrlimit};
 use toolcell_protocol::descriptors::LEAST_LIMIT;
 
+use crate::cause::StartFailure;
+
 /// Left free for running sessions, which need some for each script, and for the host itself.
 const MARGIN: u64 = 40;
 
@@ -17,13 +19,13 @@ static RESERVED: AtomicU64 = AtomicU64::new(0);
 pub struct Reservation(u64);
 
 impl Reservation {
-    pub fn new(count: u64) -> Result<Self, String> {
+    pub fn new(count: u64) -> Result<Self, StartFailure> {
         let reserved = RESERVED.fetch_add(count, Relaxed) + count;
         let reservation = Self(count);
         if limit() >= LEAST_LIMIT && are_free(reserved + MARGIN) {
             return Ok(reservation);
         }
-        Err(shortage())
+        Err(StartFailure::DescriptorShortage)
     }
 
     /// Releases all but this many.
@@ -50,26 +52,6 @@ fn are_free(wanted: u64) -> bool {
     (0..limit() as i32).rev().filter(is_free).take(wanted as usize).count() as u64 == wanted
 }
 
-pub fn shortage() -> String {
-    format!(
-        "the host is near its limit of {} open files, of which each session takes 7. \
-         Raise it with `ulimit -n`, or dispose of some runners.",
-        limit()
-    )
-}
-
-/// Whether this error, or one that caused it, is for want of descriptors.
-pub fn is_shortage(error: &(dyn std::error::Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |error| error.source())
-        .filter_map(|error| error.downcast_ref::<io::Error>()?.raw_os_error())
-        .any(|errno| errno == libc::EMFILE)
-}
-
-/// The error's text, or advice if descriptors have run out.
-pub fn describe(error: io::Error) -> String {
-    if is_shortage(&error) { shortage() } else { error.to_string() }
-}
-
 /// Gives the calling thread a descriptor table of its own: a copy of the descriptors below `end`.
 ///
 /// The thread must then never use, or drop, a descriptor that another thread opened later. It takes
@@ -92,7 +74,7 @@ pub fn unshare_table(end: u32) -> io::Result<()> {
 /// The limit on open files counts for each descriptor table, so a thread with an empty one has room.
 pub fn despite_shortage<T: Send>(work: impl Fn() -> io::Result<T> + Sync) -> io::Result<T> {
     match work() {
-        Err(error) if is_shortage(&error) => std::thread::scope(|scope| {
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => std::thread::scope(|scope| {
             let with_own_table = || unshare_table(0).and_then(|()| work());
             let thread = std::thread::Builder::new().spawn_scoped(scope, with_own_table)?;
             thread.join().unwrap_or(Err(error))

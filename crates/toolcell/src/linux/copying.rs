@@ -1,4 +1,4 @@
-//! Finds what would make a fork of a process unfaithful to it. An error names the obstacle.
+//! Finds what would make a fork of a process unfaithful to it.
 
 use std::fs;
 use std::io;
@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use toolcell_protocol::descriptors::is_reserved;
 
-use super::procfs::{self, Pid, Stat};
+use super::Pid;
+use super::procfs::{self, Stat};
+use crate::cause::Obstacle;
 
 /// The threads beside the main one.
 #[derive(Default)]
@@ -38,10 +40,10 @@ impl Threads {
             && since.elapsed() < Duration::from_millis(if asleep { 25 } else { 500 })
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), Obstacle> {
         match self.others.first() {
             None => Ok(()),
-            Some((_, stat)) => Err(format!("another thread was running ({})", stat.name)),
+            Some((_, stat)) => Err(Obstacle::Thread(stat.name.clone())),
         }
     }
 }
@@ -53,39 +55,31 @@ pub struct Reader {
     pub path: PathBuf,
 }
 
-pub fn hidden(error: io::Error) -> String {
-    format!("the interpreter could not be inspected ({error})")
-}
-
 /// Checks the children and descriptors of a process that has no other thread. `own` are
 /// the sockets of the guest's event loop.
-pub fn check(pid: Pid, own: &[RawFd]) -> Result<Vec<Reader>, String> {
-    if let Some(&child) = procfs::children_of_thread(pid, pid).map_err(hidden)?.first() {
+pub fn check(pid: Pid, own: &[RawFd]) -> Result<Vec<Reader>, Obstacle> {
+    if let Some(&child) = procfs::children_of_thread(pid, pid)?.first() {
         let name = procfs::stat(child).map(|stat| stat.name).unwrap_or_default();
-        return Err(format!("a child process was running or had not been waited for ({name})"));
+        return Err(Obstacle::Child(name));
     }
     let mut readers = Vec::new();
-    for descriptor in procfs::numbered(pid, "fd").map_err(hidden)? {
+    for descriptor in procfs::numbered(pid, "fd")? {
         let descriptor = descriptor as RawFd;
         if !is_reserved(descriptor) {
             let is_own = own.contains(&descriptor);
-            readers.extend(check_descriptor(pid, descriptor, is_own).map_err(hidden)??);
+            readers.extend(check_descriptor(pid, descriptor, is_own)??);
         }
     }
     Ok(readers)
 }
 
-pub fn check_memory(pid: Pid) -> Result<(), String> {
-    for mapping in procfs::read(pid, "maps").map_err(hidden)?.lines() {
+pub fn check_memory(pid: Pid) -> Result<(), Obstacle> {
+    for mapping in procfs::read(pid, "maps")?.lines() {
         let mut fields = mapping.splitn(6, ' ');
         if let Some([_, b'w', _, b's']) = fields.nth(1).map(str::as_bytes) {
             let name = fields.last().unwrap_or_default().trim();
-            let name = if name.starts_with("/dev/zero") {
-                "an mmap or a multiprocessing lock"
-            } else {
-                name
-            };
-            return Err(format!("writable shared memory was mapped ({name})"));
+            let is_anonymous = name.starts_with("/dev/zero");
+            return Err(Obstacle::SharedMemory((!is_anonymous).then(|| name.into())));
         }
     }
     Ok(())
@@ -95,7 +89,7 @@ fn check_descriptor(
     pid: Pid,
     descriptor: RawFd,
     is_own: bool,
-) -> io::Result<Result<Option<Reader>, String>> {
+) -> io::Result<Result<Option<Reader>, Obstacle>> {
     let link = format!("/proc/{pid}/fd/{descriptor}");
     let (path, file) = (fs::read_link(&link)?, fs::metadata(&link)?);
     // A script may have closed one of the guest's own, and opened a file in its place.
@@ -114,21 +108,18 @@ fn check_descriptor(
     Ok(if stateless || flags & libc::O_PATH != 0 {
         Ok(None)
     } else if !path.is_absolute() || !(file.is_file() || file.is_dir()) {
-        Err(format!(
-            "a pipe, a socket, a process pool or an event loop was open ({})",
-            path.display()
-        ))
+        Err(Obstacle::PipeOrSocket(path))
     } else if flags & libc::O_ACCMODE != libc::O_RDONLY {
-        Err(format!("a file was open for writing ({})", path.display()))
+        Err(Obstacle::WrittenFile(path))
     } else if procfs::field(&info, "lock").is_some() {
-        Err(format!("a file was locked ({})", path.display()))
+        Err(Obstacle::LockedFile(path))
     } else {
         Ok(Some(Reader { descriptor, offset, path }))
     })
 }
 
 /// Gives threads that are on their way out the time to end.
-pub async fn check_template(pid: Pid) -> Result<(), String> {
+pub async fn check_template(pid: Pid) -> Result<(), Obstacle> {
     let began = Instant::now();
     while Threads::of(pid).may_end(began) {
         tokio::time::sleep(Duration::from_millis(1)).await;
@@ -137,11 +128,11 @@ pub async fn check_template(pid: Pid) -> Result<(), String> {
 }
 
 /// All forks of the template live side by side, so they cannot share even a reader's offset.
-pub fn check_template_now(pid: Pid) -> Result<(), String> {
+pub fn check_template_now(pid: Pid) -> Result<(), Obstacle> {
     Threads::of(pid).check()?;
     check_memory(pid)?;
     match check(pid, &[])?.first() {
         None => Ok(()),
-        Some(reader) => Err(format!("a file was open ({})", reader.path.display())),
+        Some(reader) => Err(Obstacle::OpenFile(reader.path.clone())),
     }
 }

@@ -6,7 +6,7 @@ use std::env;
 use std::ffi::OsString;
 
 use super::{Confinement, policy};
-use crate::process::Python;
+use crate::installation::Python;
 use crate::settings::Settings;
 
 type Environment = BTreeMap<OsString, OsString>;
@@ -17,17 +17,6 @@ fn inherited(names: &[&str]) -> Environment {
 
 fn given(settings: &Settings) -> impl Iterator<Item = (OsString, OsString)> {
     settings.env.iter().map(|(name, value)| (name.into(), value.into()))
-}
-
-pub fn check_environment(settings: &Settings) -> Result<(), String> {
-    match settings
-        .env
-        .iter()
-        .find(|(name, value)| name.is_empty() || name.contains(['=', '\0']) || value.contains('\0'))
-    {
-        Some((name, _)) => Err(format!("{name:?} cannot be an environment variable")),
-        None => Ok(()),
-    }
 }
 
 /// Forks inherit the template's memory, so it must not be started with a secret either.

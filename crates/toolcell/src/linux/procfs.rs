@@ -4,9 +4,8 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read};
 
+use super::Pid;
 use super::descriptors::despite_shortage;
-
-pub type Pid = u32;
 
 /// Reads a file of `/proc/<pid>`. Names and paths in it need not be UTF-8.
 pub fn read(pid: Pid, file: impl Display) -> io::Result<String> {
@@ -17,14 +16,6 @@ pub fn read(pid: Pid, file: impl Display) -> io::Result<String> {
         File::open(&path)?.take(u64::MAX).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     })
-}
-
-/// `None` in place of an error that only says that the process has ended.
-fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
-    match read {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ESRCH)) => Ok(None),
-        read => read.map(Some),
-    }
 }
 
 /// The first word after `key` in a file of `Key: value` lines.
@@ -74,43 +65,6 @@ pub fn tree(root: Pid) -> impl Iterator<Item = Pid> {
     })
 }
 
-/// Resident memory that no file backs, in bytes. Pages shared with forks count in full. It is 0 for
-/// a process that has ended.
-pub fn anonymous_memory(pid: Pid) -> io::Result<u64> {
-    let of = |thread| unless_gone(read(thread, "status")).map(|status| resident(&status?));
-    if let Some(bytes) = of(pid)? {
-        return Ok(bytes);
-    }
-    // Once the main thread has exited, only the others show the memory.
-    for thread in threads(pid) {
-        if let Some(bytes) = of(thread)? {
-            return Ok(bytes);
-        }
-    }
-    match stat(pid) {
-        Some(stat) if !stat.exiting => {
-            Err(io::Error::other("/proc shows neither RssAnon nor VmRSS"))
-        }
-        _ => Ok(0),
-    }
-}
-
-/// gVisor gives only `VmRSS`, which also counts mapped files, and so errs on the safe side.
-fn resident(status: &str) -> Option<u64> {
-    kilobytes(status, &["RssAnon", "RssShmem"]).or_else(|| kilobytes(status, &["VmRSS"]))
-}
-
-/// The same, with each shared page divided among its users. It takes time in step with the size.
-pub fn proportional_memory(pid: Pid) -> io::Result<u64> {
-    let rollup = read(pid, "smaps_rollup").unwrap_or_default();
-    kilobytes(&rollup, &["Pss_Anon", "Pss_Shmem"]).map_or_else(|| anonymous_memory(pid), Ok)
-}
-
-/// The sum of these fields, in bytes.
-fn kilobytes(text: &str, keys: &[&str]) -> Option<u64> {
-    keys.iter().map(|key| Some(field(text, key)?.parse::<u64>().ok()? * 1024)).sum()
-}
-
 pub struct Stat {
     pub name: String,
     pub asleep: bool,
@@ -138,11 +92,4 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         exiting: number(6)? & PF_EXITING != 0,
         threads: number(17)? as usize,
     })
-}
-
-#[test]
-fn memory_is_read_from_a_status_with_or_without_its_parts() {
-    assert_eq!(resident("VmRSS:\t9 kB\nRssAnon:\t2 kB\nRssShmem:\t1 kB\n"), Some(3072));
-    assert_eq!(resident("Name:\tpython3\nVmSize:\t20 kB\nVmRSS:\t9 kB\n"), Some(9216));
-    assert_eq!(resident("Name:\tpython3\n"), None);
 }

@@ -1,0 +1,104 @@
+use std::process::ExitStatus;
+
+use super::{ChannelError, Source, describe_exit};
+use crate::settings::{Setting, Settings};
+use crate::units::size;
+
+/// Why an interpreter has died, or is killed.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Death {
+    Exited(ExitStatus),
+    Channel(ChannelError),
+    OverLimit(Limit),
+    /// Without the template, its descendants could not be ended for certain.
+    TemplateDied,
+    /// It was to be replaced by its copy, which had died.
+    CopyGone,
+    /// It was idle, and the sandbox would not let it into folders that are made again.
+    FoldersRemoved,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Limit {
+    Memory,
+    /// With the limit, which may come from the machine and not from the settings.
+    TotalMemory(u64),
+    Processes,
+    /// With how many it may have.
+    Threads(usize),
+    Unmeasurable(Source),
+    /// A child that outlasts its script needs new pipes, which the host could not make.
+    NoPipes(Source),
+}
+
+impl From<ChannelError> for Death {
+    fn from(error: ChannelError) -> Self {
+        Self::Channel(error)
+    }
+}
+
+impl From<Limit> for Death {
+    fn from(limit: Limit) -> Self {
+        Self::OverLimit(limit)
+    }
+}
+
+impl Death {
+    pub fn describe(&self, settings: &Settings) -> String {
+        let killed =
+            |cause: &dyn std::fmt::Display| format!("python runtime was killed, because {cause}");
+        match self {
+            Self::Exited(status) => {
+                format!("python runtime exited unexpectedly {}", describe_exit(*status))
+            }
+            Self::Channel(ChannelError::Closed) => {
+                "python runtime stopped reading its input, and was killed".into()
+            }
+            Self::Channel(error) => killed(error),
+            Self::OverLimit(limit) => limit.describe(settings),
+            Self::TemplateDied => killed(&"the process it was forked from died"),
+            Self::CopyGone => killed(&"its rollback copy was gone"),
+            Self::FoldersRemoved => {
+                "its workspace or its temporary folder was removed from outside, \
+                with the files in it, and has been made again"
+                    .into()
+            }
+        }
+    }
+}
+
+impl Limit {
+    fn describe(&self, settings: &Settings) -> String {
+        let name = |setting| settings.name(setting);
+        match self {
+            Self::Memory => format!(
+                "it passed its {} memory limit ({})",
+                size(settings.memory_limit),
+                name(Setting::MemoryLimit)
+            ),
+            Self::TotalMemory(limit) => format!(
+                "all runners together passed their {} memory limit ({}), and this one had to give way",
+                size(*limit),
+                name(Setting::TotalMemoryLimit)
+            ),
+            Self::Processes => format!(
+                "it passed its limit of {} processes ({})",
+                settings.process_limit,
+                name(Setting::ProcessLimit)
+            ),
+            Self::Threads(limit) => format!(
+                "it passed its limit of {limit} threads, {} times {}",
+                limit / settings.process_limit,
+                name(Setting::ProcessLimit)
+            ),
+            Self::Unmeasurable(error) => {
+                format!(
+                    "its memory and processes could not be measured, so no limit would hold ({error})"
+                )
+            }
+            Self::NoPipes(error) => {
+                format!("it left a child running, for which the host had no pipe: {error}")
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+use std::io;
+use std::path::PathBuf;
+
+use super::Source;
+use crate::settings::{Setting, Settings};
+use crate::units::size;
+
+/// Why a process has no copy that could stand in for it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Obstacle {
+    RollbackOff,
+    /// With the bytes that it holds.
+    TooLarge(u64),
+    /// With its name.
+    Thread(String),
+    Child(String),
+    /// With its path, unless it is anonymous.
+    SharedMemory(Option<String>),
+    PipeOrSocket(PathBuf),
+    WrittenFile(PathBuf),
+    LockedFile(PathBuf),
+    /// Only in the template, whose forks live side by side and so cannot share a file's offset.
+    OpenFile(PathBuf),
+    Uninspectable(Source),
+    NoChannel(Source),
+    ForkFailed,
+    CopyKilled,
+}
+
+impl From<io::Error> for Obstacle {
+    fn from(error: io::Error) -> Self {
+        Self::Uninspectable(error.into())
+    }
+}
+
+impl Obstacle {
+    /// It follows "because".
+    pub fn describe(&self, settings: &Settings) -> String {
+        match self {
+            Self::RollbackOff => "rollback is off".into(),
+            Self::TooLarge(held) => format!(
+                "the session held {}, over the {} rollback limit ({})",
+                size(*held),
+                size(settings.rollback_limit),
+                settings.name(Setting::RollbackLimit)
+            ),
+            Self::Thread(name) => format!("another thread was running ({name})"),
+            Self::Child(name) => format!("a child process was running or had not been waited for ({name})"),
+            Self::SharedMemory(path) => format!(
+                "writable shared memory was mapped ({})",
+                path.as_deref().unwrap_or("an mmap or a multiprocessing lock")
+            ),
+            Self::PipeOrSocket(path) => {
+                format!("a pipe, a socket, a process pool or an event loop was open ({})", path.display())
+            }
+            Self::WrittenFile(path) => format!("a file was open for writing ({})", path.display()),
+            Self::LockedFile(path) => format!("a file was locked ({})", path.display()),
+            Self::OpenFile(path) => format!("a file was open ({})", path.display()),
+            Self::Uninspectable(error) => format!("the interpreter could not be inspected ({error})"),
+            Self::NoChannel(error) => format!("no copy could be made ({error})"),
+            Self::ForkFailed => {
+                "the rollback copy could not be forked, for want of memory, processes or descriptors".into()
+            }
+            Self::CopyKilled => "the rollback copy was killed".into(),
+        }
+    }
+}

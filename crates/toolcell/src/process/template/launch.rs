@@ -1,0 +1,150 @@
+//! Starts `python3`, loads the guest into it, and configures it as the template.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use toolcell_protocol::{Configuration, FromTemplate, SMALL_FRAME_LIMIT, ToTemplate};
+
+use crate::cause::{ChannelError, StartFailure};
+use crate::channel::Channel;
+use crate::installation::Python;
+use crate::linux::descriptors::Reservation;
+use crate::linux::process_tree::{self, ProcessTree};
+use crate::linux::program::Program;
+use crate::linux::sandbox::{self, Confinement};
+use crate::linux::{Pid, copying, files, usage};
+use crate::settings::Settings;
+
+/// `toolcell-guest`, as `build.rs` has built it.
+const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest.so"));
+/// About as many as a template takes, most of them for the sandbox's grants.
+const DESCRIPTORS: u64 = 60;
+/// Exit codes of the program that loads the guest.
+const TOO_OLD: i32 = 86;
+const NOT_GLIBC: i32 = 87;
+
+/// What a template has once it is ready.
+pub struct Configured {
+    pub python: Python,
+    pub confinement: Option<Confinement>,
+    pub tree: ProcessTree,
+}
+
+/// Dropping the future kills whatever it has started.
+pub async fn launch(
+    settings: &Settings,
+    root_folder: &Path,
+) -> Result<(Program, Channel, Configured), StartFailure> {
+    settings.check().map_err(|(setting, error)| StartFailure::BadSetting(setting, error))?;
+    let _reserved = Reservation::new(DESCRIPTORS)?;
+    let (mut channel, theirs) = Channel::pair("template", SMALL_FRAME_LIMIT)?;
+    let mut program = Program::spawn(command(settings, theirs))
+        .map_err(|error| spawn_failure(&settings.python, error))?;
+    // From a file in memory, the guest loads also where the temporary folder is `noexec`.
+    channel.send_bytes("!".into(), vec![files::in_memory("toolcell-guest", GUEST)?]);
+
+    let spawned = program.id();
+    let configured = tokio::select! {
+        biased;
+        configured = configure(&mut channel, spawned, settings, root_folder) => configured,
+        _ = program.wait() => Err(ChannelError::Closed.into()),
+    };
+    match configured {
+        Err(StartFailure::Channel(ChannelError::Closed)) => Err(early_exit(program).await),
+        Err(failure) => Err(failure),
+        Ok(configured) => {
+            // From now on the template watches the host, and cleans up after its death.
+            program.cut_lifeline();
+            Ok((program, channel, configured))
+        }
+    }
+}
+
+fn command(settings: &Settings, channel: OwnedFd) -> Command {
+    // Its syntax is valid in every Python. `-c` puts the working directory on the import path.
+    let boot = format!(
+        "import sys # toolcell\n\
+         if sys.version_info < (3, 10): sys.stderr.write(sys.version.split()[0]); sys.exit({TOO_OLD})\n\
+         sys.path[:] = filter(None, sys.path)\n\
+         import _socket, ctypes\n\
+         if not hasattr(ctypes.PyDLL(None), 'gnu_get_libc_version'): sys.exit({NOT_GLIBC})\n\
+         channel = _socket.socket(fileno=0); rights = channel.recvmsg(1, 64)[1][0][2]; channel.detach()\n\
+         ctypes.PyDLL('/proc/self/fd/%d' % int.from_bytes(rights, sys.byteorder)).toolcell_main()"
+    );
+    let mut command = Command::new(&settings.python);
+    command.arg("-c").arg(boot).stdin(channel).stdout(Stdio::null());
+    command.env_clear().envs(sandbox::launch_environment(settings));
+    command
+}
+
+fn spawn_failure(python: &Path, error: io::Error) -> StartFailure {
+    match error.kind() {
+        ErrorKind::PermissionDenied if python.is_dir() => StartFailure::PythonIsFolder,
+        ErrorKind::PermissionDenied => StartFailure::PythonNotExecutable(error.into()),
+        ErrorKind::NotFound => StartFailure::PythonMissing(error.into()),
+        _ => error.into(),
+    }
+}
+
+async fn early_exit(mut program: Program) -> StartFailure {
+    // An exit closes the channel a moment before it can be seen, and a shim may pass it on slowly.
+    let status = tokio::time::timeout(Duration::from_millis(500), program.wait()).await;
+    let stderr = program.kill().await;
+    let Ok(status) = status else { return StartFailure::ClosedItsChannel { stderr } };
+    match status.and_then(|status| status.code()) {
+        Some(TOO_OLD) => StartFailure::PythonTooOld(stderr),
+        Some(NOT_GLIBC) => StartFailure::PythonOnMusl,
+        _ if !process_tree::can_follow(std::process::id()) => StartFailure::NoChildrenList,
+        _ => StartFailure::Exited { status, stderr },
+    }
+}
+
+/// `preload` is the module that the template is importing, if any.
+async fn receive(channel: &mut Channel, preload: &str) -> Result<FromTemplate, StartFailure> {
+    match channel.receive().await?.decode().map_err(ChannelError::from)? {
+        FromTemplate::Failed(failure) => Err(StartFailure::reported(failure, preload)),
+        message => Ok(message),
+    }
+}
+
+async fn configure(
+    channel: &mut Channel,
+    spawned: Pid,
+    settings: &Settings,
+    root_folder: &Path,
+) -> Result<Configured, StartFailure> {
+    let FromTemplate::Started { pid, python } = receive(channel, "").await? else {
+        return Err(ChannelError::OutOfTurn.into());
+    };
+    let python = Python::from(python);
+    let tree = ProcessTree::new(spawned, pid).ok_or(StartFailure::NoChildrenList)?;
+    usage::anonymous_memory(pid).map_err(|error| StartFailure::Unmeasurable(error.into()))?;
+    let confinement =
+        settings.sandbox.as_ref().map(|sandbox| Confinement::new(sandbox, settings, &python));
+    let confinement = confinement.transpose()?;
+
+    // A .pth file can start a thread. Libraries get the same chance to end theirs as after a preload.
+    let start_up = copying::check_template_now(pid).is_err().then_some(None);
+    for module in start_up.into_iter().chain(settings.preload.iter().cloned().map(Some)) {
+        let name = module.as_deref().unwrap_or("site");
+        channel.send(&ToTemplate::Preload(name.into()));
+        receive(channel, name).await?;
+        let checked = copying::check_template(pid).await;
+        checked.map_err(|obstacle| StartFailure::Unforkable { module, obstacle })?;
+    }
+
+    let environment = sandbox::script_environment(settings, &python, confinement.as_ref());
+    let configuration = Configuration {
+        root_folder: root_folder.into(),
+        environment: environment.into_iter().collect(),
+        file_limit: settings.file_limit,
+        call_limits: settings.call_limits(),
+        filters: confinement.as_ref().map(Confinement::filters),
+    };
+    channel.send_with(&ToTemplate::Configure(configuration), vec![process_tree::own_pidfd()?]);
+    receive(channel, "").await?;
+    Ok(Configured { python, confinement, tree })
+}
