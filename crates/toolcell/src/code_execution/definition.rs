@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::Definition;
-use super::actions::WAIT;
+use super::state::WAIT;
 use super::text::{self, time};
 use crate::tools::OWN_TOOL;
 use crate::units::size;

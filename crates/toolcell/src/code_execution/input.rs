@@ -1,10 +1,8 @@
-//! What the model asks for. An error is a text for the model.
+//! What the model asks for. An error tells the model what is wrong with its input.
 
 use std::time::Duration;
 
 use serde_json::{Map, Value};
-
-use super::text;
 
 pub enum Input {
     Run { code: String, background: bool, time_limit: Option<Duration>, wait: Option<Duration> },
@@ -21,10 +19,14 @@ impl Input {
     /// also write numbers and booleans as text.
     pub fn parse(input: Value) -> Result<Self, String> {
         let input = match input {
-            Value::String(json) => serde_json::from_str(&json).map_err(text::not_json)?,
+            Value::String(json) => serde_json::from_str(&json).map_err(|error| {
+                format!("the input is not valid JSON ({error}). Send it again.")
+            })?,
             input => input,
         };
-        let Value::Object(mut fields) = input else { return Err(text::NOT_AN_OBJECT.into()) };
+        let Value::Object(mut fields) = input else {
+            return Err(r#"the input must be an object, such as {"code": "print(1)"}."#.into());
+        };
         fields.retain(|_, value| !value.is_null() && value.as_str().map(str::trim) != Some(""));
         let string = |value: Value| match value {
             Value::String(text) => Ok(text),
@@ -49,7 +51,10 @@ impl Input {
         let time_limit = take(fields, "time_limit_ms", "a number, 0 or more", time)?.flatten();
         let wait = take(fields, "wait_ms", "a number, 0 or more", time)?.flatten();
         if let Some(unknown) = fields.keys().next() {
-            return Err(text::unknown_field(unknown));
+            return Err(format!(
+                "there is no field `{unknown:.60}`. The fields are code, action, script_id, \
+                 wait_ms, time_limit_ms and background."
+            ));
         }
 
         let script = script.map(|id| id.trim().to_owned());
@@ -58,15 +63,19 @@ impl Input {
                 Ok(Self::Run { code, background, time_limit, wait })
             }
             (None, None) if script.is_some() => Ok(Self::Wait { script, wait }),
-            (None | Some("run"), None) => Err(text::NO_CODE.into()),
-            (Some(action @ ("wait" | "list" | "cancel" | "reset")), Some(_)) => {
-                Err(text::code_with(action))
+            (None | Some("run"), None) => {
+                Err("there is no script. Give its Python source as `code`.".into())
             }
+            (Some(action @ ("wait" | "list" | "cancel" | "reset")), Some(_)) => Err(format!(
+                "action \"{action}\" takes no `code`. Make two calls, or leave one out."
+            )),
             (Some("wait"), _) => Ok(Self::Wait { script, wait }),
             (Some("list"), _) => Ok(Self::List),
             (Some("cancel"), _) => Ok(Self::Cancel { script }),
             (Some("reset"), _) => Ok(Self::Reset),
-            (Some(other), _) => Err(text::unknown_action(other)),
+            (Some(other), _) => Err(format!(
+                "there is no action `{other:.60}`. Use run, wait, list, cancel or reset."
+            )),
         }
     }
 }
@@ -78,5 +87,5 @@ fn take<T>(
     read: impl Fn(Value) -> Result<T, Value>,
 ) -> Result<Option<T>, String> {
     let value = fields.remove(name).map(read).transpose();
-    value.map_err(|given| text::wrong_type(name, expected, &given))
+    value.map_err(|given| format!("`{name}` must be {expected}, not {:.60}.", given.to_string()))
 }
