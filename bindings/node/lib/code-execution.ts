@@ -1,7 +1,7 @@
 import { Interpreted, watch } from "./interpreted.js";
 import * as addon from "./native.js";
 import { type Listeners, listen, request } from "./port.js";
-import type { RunnerOptions, Toolset } from "./runtime.js";
+import type { RunnerOptions, Toolset } from "./toolset.js";
 import type { Definition, Reply, ScriptEvent, Wake, WakeAnswer } from "./types.js";
 import { camelCased, parseExactly, readReply, seconds } from "./values.js";
 

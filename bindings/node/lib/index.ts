@@ -11,5 +11,6 @@ export {
   type PyRunnerOptions,
   type ScriptToolCallHandler,
 } from "./py-runner.js";
-export { type ExecOptions, McpServers, Runner, type RunnerOptions, Runtime } from "./runtime.js";
+export { type ExecOptions, Runner, Runtime } from "./runtime.js";
+export { McpServers, type RunnerOptions } from "./toolset.js";
 export type * from "./types.js";

@@ -1,4 +1,4 @@
-//! The tool's definition. The other words that a model reads are in `text.rs`.
+//! The tool's definition. The other words that a model reads are in `text/`.
 
 use serde_json::json;
 
