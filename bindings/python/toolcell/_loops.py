@@ -14,7 +14,7 @@ import threading
 import weakref
 
 from . import _native, _tools
-from ._port import DONE, Message, Port
+from ._port import DONE, RELEASED, Message, Port
 
 #: How long a loop that is told to stop waits for a handler that such a script has called.
 _GRACE_SECONDS = 10
@@ -86,12 +86,12 @@ class LoopPort(Port):
 
     def note_outlasting(self, messages: list[Message]) -> None:
         had_any = bool(self.outlasting)
-        for kind, number, *_ in messages:
-            ticket = self.tickets[number]() if number in self.tickets else None
-            if ticket is None:
+        for kind, number, _, _, _, _ in messages:
+            if kind == RELEASED:
                 self.outlasting.discard(number)
-            elif kind == DONE and ticket.goes_on():
-                self.outlasting.add(number)
+            elif kind == DONE and (held := self.tickets.get(number)):
+                if (ticket := held()) and ticket.goes_on():
+                    self.outlasting.add(number)
         # asyncio has no hook for the end of a run, so the loop's `stop` is wrapped meanwhile.
         if self.outlasting and not had_any:
             vars(self.first_loop)["stop"] = self.stop_loop

@@ -61,8 +61,9 @@ def _by_text(name: str, source: str) -> list[CodeType]:
     parts, flags, last = [], _AWAIT, source[start:]
     if ";" in last or last.startswith(("global ", "from __future__")):  # The rest bears on these.
         return _by_tree(name, source, flags)
-    target, assigns, _ = last.partition(" = ")
-    is_statement = last.startswith(_KEYWORDS) or (assigns and target.isidentifier())
+    target, equals, value = last.partition("=")
+    is_assignment = equals and target.rstrip(" +-*/").isidentifier() and not value.startswith("=")
+    is_statement = is_assignment or last.startswith(_KEYWORDS)
     if start:
         parts.append(compile(source[:start], name, "exec", flags, True))
         flags |= parts[0].co_flags & _FUTURE_ANNOTATIONS

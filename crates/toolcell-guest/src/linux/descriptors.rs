@@ -67,22 +67,22 @@ pub fn seek(descriptor: RawFd, offset: u64) -> io::Result<()> {
 pub fn written_files() -> Vec<(RawFd, u64)> {
     let written = |descriptor| {
         // SAFETY: the structure is all integers, and `fstat` writes only that.
-        let (flags, status) = unsafe {
+        let status = unsafe {
             let mut status: libc::stat = std::mem::zeroed();
-            check(libc::fstat(descriptor, &mut status)).ok()?;
-            (libc::fcntl(descriptor, libc::F_GETFL), status)
+            check(libc::fstat(descriptor, &mut status)).ok().map(|_| status)?
         };
         let is_file = matches!(status.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFCHR);
-        (is_file && flags & libc::O_ACCMODE != libc::O_RDONLY)
-            .then_some((descriptor, status.st_ino))
+        // SAFETY: it takes only integers.
+        let mode = || unsafe { libc::fcntl(descriptor, libc::F_GETFL) } & libc::O_ACCMODE;
+        (is_file && mode() != libc::O_RDONLY).then_some((descriptor, status.st_ino))
     };
     open_descriptors().filter(|descriptor| !is_reserved(*descriptor)).filter_map(written).collect()
 }
 
 /// The sandbox does not let a process list /proc/self/fd, so this polls the whole table.
 fn open_descriptors() -> impl Iterator<Item = RawFd> {
-    // `poll` takes no more descriptors at once than the limit on open files, which can be low.
-    const BATCH: RawFd = 128;
+    // It is the usual size of the table. `poll` fails for more than the limit on open files.
+    const BATCH: RawFd = 256;
     (0..table_size()).step_by(BATCH as usize).flat_map(|first| {
         let mut batch: [_; BATCH as usize] = std::array::from_fn(|place| libc::pollfd {
             fd: first + place as RawFd,

@@ -286,7 +286,7 @@ impl Lifecycle {
     /// The next thing to do. A script counts as sent only from the moment this returns its `Send`.
     /// None is sent unless `is_ready`: its tools must be there, and its interpreter alive, or the
     /// script would be blamed for that death.
-    pub fn poll(&mut self, now: Instant, is_ready: impl Fn() -> bool) -> Option<Action> {
+    pub fn poll(&mut self, now: Instant, is_ready: impl FnOnce() -> bool) -> Option<Action> {
         if self.actions.is_empty() {
             self.advance(now, is_ready);
         }
@@ -299,7 +299,7 @@ impl Lifecycle {
         self.actions.pop_front()
     }
 
-    fn advance(&mut self, now: Instant, is_ready: impl Fn() -> bool) {
+    fn advance(&mut self, now: Instant, is_ready: impl FnOnce() -> bool) {
         let Some(exec) = self.waiting.filter(|exec| !exec.is_deferred) else { return };
         match &mut self.phase {
             Phase::Absent => {

@@ -136,10 +136,24 @@ impl Driver {
             let deadline = loop {
                 let mut state = shared.state.lock();
                 let has_tools = state.awaited_tools().is_none();
-                let is_usable = |live: &Interpreter| live.is_alive() && live.is_at(&self.home);
-                let is_ready =
-                    || has_tools && matches!(&self.slot, Slot::Live(live) if is_usable(live));
-                let Some(action) = state.lifecycle.poll(Instant::now(), is_ready) else {
+                let mut has_lost_folders = false;
+                let is_ready = || match &self.slot {
+                    Slot::Live(live) if has_tools && live.is_alive() => {
+                        has_lost_folders = !live.is_at(&self.home);
+                        !has_lost_folders
+                    }
+                    _ => false,
+                };
+                let action = state.lifecycle.poll(Instant::now(), is_ready);
+                if has_lost_folders {
+                    // The sandbox would keep this interpreter out of new folders, so it is replaced.
+                    let died = Event::Died(self.interpreter, Death::FoldersRemoved);
+                    state.lifecycle.handle(died, Instant::now());
+                }
+                let Some(action) = action else {
+                    if has_lost_folders {
+                        continue;
+                    }
                     break (!state.lifecycle.is_disposed()).then(|| state.lifecycle.deadline());
                 };
                 drop(state);
@@ -301,7 +315,6 @@ impl Driver {
             self.poll_sample(cx),
             self.poll_tools(cx),
             self.poll_clock(),
-            self.poll_folders(),
         ];
         if polled.iter().any(Poll::is_ready) { Poll::Ready(()) } else { Poll::Pending }
     }
@@ -322,16 +335,6 @@ impl Driver {
         script.is_held = !script.is_held;
         let held = Event::Held(script.id, script.is_held);
         self.report(held);
-        Poll::Ready(())
-    }
-
-    /// Replaces an interpreter that cannot take the next script, as its folders were removed.
-    fn poll_folders(&self) -> Poll<()> {
-        let (None, Slot::Live(live)) = (&self.script, &self.slot) else { return Poll::Pending };
-        if self.shared.state.lock().lifecycle.waiting().is_none() || live.is_at(&self.home) {
-            return Poll::Pending;
-        }
-        self.died(Death::FoldersRemoved);
         Poll::Ready(())
     }
 
