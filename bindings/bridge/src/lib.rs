@@ -18,5 +18,5 @@ pub use agent::{Agent, CallHandle};
 pub use engine::Engine;
 pub use exit::close_all;
 pub use mailbox::{Kind, Mailbox, Message, Ticket};
-pub use runner::{ExecRequest, Runner};
+pub use runner::{ExecRequest, Runner, json};
 pub use tools::Toolset;

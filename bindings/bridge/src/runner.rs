@@ -49,7 +49,8 @@ pub(crate) fn take_data(images: &mut [Media]) -> Vec<Vec<u8>> {
     images.iter_mut().map(|image| std::mem::take(&mut image.data)).collect()
 }
 
-pub(crate) fn json(value: impl Serialize) -> String {
+/// A value as it crosses to the host.
+pub fn json(value: impl Serialize) -> String {
     serde_json::to_string(&value).expect("its keys are strings")
 }
 

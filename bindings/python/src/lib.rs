@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
 use rustix::event::{EventfdFlags, eventfd};
+use toolcell::Unsent;
 use toolcell_bridge as bridge;
 
 use local::Local;
@@ -291,6 +292,21 @@ impl Turn {
 }
 
 #[pyfunction]
+fn disposed_result() -> String {
+    bridge::json(Unsent::Disposed.result())
+}
+
+#[pyfunction]
+fn busy_result() -> String {
+    bridge::json(Unsent::Busy.result())
+}
+
+#[pyfunction]
+fn aborted_result(reason: &Bound<PyString>) -> String {
+    bridge::json(Unsent::Aborted(lossy(reason)).result())
+}
+
+#[pyfunction]
 fn close_all(py: Python) {
     py.detach(|| bridge::close_all(None));
 }
@@ -303,5 +319,8 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Agent, Engine, Mailbox, Runner, Toolset, close_all, command};
+    use super::{
+        Agent, Engine, Mailbox, Runner, Toolset, aborted_result, busy_result, close_all, command,
+        disposed_result,
+    };
 }

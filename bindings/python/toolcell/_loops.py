@@ -89,8 +89,9 @@ class LoopPort(Port):
         for kind, number, _, _, _, _ in messages:
             if kind == RELEASED:
                 self.outlasting.discard(number)
-            elif kind == DONE and (held := self.tickets.get(number)):
-                if (ticket := held()) and ticket.goes_on():
+            elif kind == DONE and number in self.tickets:
+                ticket = self.tickets[number]()
+                if ticket and ticket.goes_on():
                     self.outlasting.add(number)
         # asyncio has no hook for the end of a run, so the loop's `stop` is wrapped meanwhile.
         if self.outlasting and not had_any:

@@ -142,15 +142,16 @@ _OK, _FAILED, _UNREADABLE = range(3)
 Answer = tuple[str, int, str | None, list[tuple[str, bytes]]]
 
 
+def _plain(unknown: Any) -> object:
+    if hasattr(unknown, "tolist"):  # numpy's scalars and arrays.
+        return unknown.tolist()
+    raise TypeError(f"JSON cannot hold a {type(unknown).__name__}")
+
+
 def _json(value: object) -> str:
     import pydantic_core
 
-    def plain(unknown: Any) -> object:
-        if hasattr(unknown, "tolist"):  # numpy's scalars and arrays.
-            return unknown.tolist()
-        raise TypeError(f"JSON cannot hold a {type(unknown).__name__}")
-
-    return pydantic_core.to_json(value, fallback=plain).decode()
+    return pydantic_core.to_json(value, fallback=_plain).decode()
 
 
 def answer(value: object) -> Answer:

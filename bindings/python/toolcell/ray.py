@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import threading
 import uuid
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Runner", "Runtime"]
 
-_DISPOSED = "code_execution runner disposed\n"
 _NODE_LOST = "python runtime exited unexpectedly (its node was lost)\nIts calls are not undone."
 _LOST = "All variables and workspace files were lost with the node. Make them again.\n"
 
@@ -151,9 +151,9 @@ class Runner(AsyncWith):
     ) -> Coroutine[Any, Any, ExecResult]:
         outcome: Stoppable[ExecResult] = Stoppable(loop=asyncio.get_running_loop())
         if self._is_disposed:
-            outcome.set_result(ExecResult("", _DISPOSED, 1, "aborted", True, "lost"))
+            outcome.set_result(_read(_native.disposed_result()))
         elif self.busy:
-            outcome.set_result(_not_run("another script is already running in this runner"))
+            outcome.set_result(_read(_native.busy_result()))
         else:
             self._script = outcome.work = script = _Script()
             ticket = Ticket(read=_values.read_result, tools=self._tools, on_output=on_output)
@@ -185,7 +185,7 @@ class Runner(AsyncWith):
         with self._lock:
             for is_last in False, False, True:
                 if self._is_disposed:
-                    raise RuntimeError(_DISPOSED.strip())
+                    raise RuntimeError(_read(_native.disposed_result()).stderr.splitlines()[0])
                 node = self._node or self._runtime._place()
                 try:
                     ray.get(node.open.remote(self._key, *self._place))
@@ -214,9 +214,8 @@ class Runner(AsyncWith):
         result = await run
         script.abort("it has ended")
         if self._is_disposed:
-            result = ExecResult(
-                result.stdout, _DISPOSED, 1, "aborted", True, "lost", calls=result.calls
-            )
+            disposed = _read(_native.disposed_result())
+            result = dataclasses.replace(disposed, stdout=result.stdout, calls=result.calls)
         elif self._has_moved:
             self._has_moved, result.state = False, "lost"
             result.stderr = "\n".join(filter(None, [result.stderr.rstrip("\n"), _LOST]))
@@ -230,8 +229,7 @@ class Runner(AsyncWith):
         await asyncio.wait([connected, script.stop], return_when=asyncio.FIRST_COMPLETED)
         if script.stop.done():
             connected.cancel()
-            text = f"script aborted by host: {script.stop.result()}\nIt never ran.\n"
-            return ExecResult("", text, 1, "aborted", True, "kept")
+            return _read(_native.aborted_result(script.stop.result()))
         if error := connected.exception():
             return _not_run(f"no node could take its runner: {_describe(error)}")
         node = script.node = connected.result()
@@ -266,7 +264,12 @@ class Runner(AsyncWith):
         result.result()  # It raises if the messages have ended early.
 
 
+def _read(result: str) -> ExecResult:
+    return _values.read_result(result, [])
+
+
 def _not_run(cause: str) -> ExecResult:
+    """For the failures that only a cluster has. The library words all other endings."""
     return ExecResult("", f"script not run: {cause}\n", 1, "not_run", True, "kept")
 
 

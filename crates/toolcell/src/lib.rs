@@ -61,6 +61,8 @@ pub use installation::Python;
 pub use linux::program::Program;
 pub use linux::sandbox::{Confinement, Grant};
 pub use result::{CallRecord, CallStatus, ExecResult, Outcome, State};
+#[doc(hidden)] // For the Python package.
+pub use runner::Unsent;
 pub use runner::{
     AbortHandle, CallEvent, Exec, ExecOptions, Journal, Listener, Output, Runner, RunnerOptions,
     Stream, WakeHandler, WakeRequest,

@@ -239,3 +239,17 @@ pty.spawn(sys.argv[1:], read)";
         .spawn();
     assert!(Ended::of(child.unwrap()).stdout.ends_with("in flight\r\x1b[Kend\r\n"));
 }
+
+#[test]
+fn scripts_run_where_the_temporary_folder_forbids_execution() {
+    let desk = Desk::new();
+    let script = "import os\nprint(os.statvfs('.').f_flag & os.ST_NOEXEC != 0)";
+    desk.write("script.py", script);
+    let mount = r#"mount -t tmpfs -o size=16m,noexec decoy "$TMPDIR" && exec "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-root-user", "--mount", "sh", "-c", mount, "sh"]);
+    command.args([env!("CARGO_BIN_EXE_toolcell"), "run", "script.py"]);
+    command.current_dir(&desk.0).env("TMPDIR", desk.path("tmp"));
+    let ended = Ended::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    assert_eq!((ended.code, &*ended.stdout, &*ended.stderr), (0, "True\n", ""));
+}

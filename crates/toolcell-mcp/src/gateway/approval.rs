@@ -127,6 +127,7 @@ pub struct Guarded {
     pub allow: Globs,
     pub session: Arc<Approvals>,
     pub can_ask: bool,
+    pub spelling: toolcell::Spelling,
     /// The answers that hold for this script. The lock lets one question be open at a time, so
     /// that an answer can cover the calls that wait behind it.
     pub script: Arc<tokio::sync::Mutex<HashMap<String, Answer>>>,
@@ -175,8 +176,8 @@ impl Tools for Guarded {
             crate::server::count_values(&call)?;
             let refusal = match call.wait_on_person(guarded.decide(&call)).await {
                 Answer::Declined | Answer::Dismissed => text::declined(&call.tool),
-                Answer::CannotAsk => text::cannot_ask(&call.tool),
-                Answer::TooLarge => text::too_large_to_ask(&call.tool),
+                Answer::CannotAsk => text::cannot_ask(&call.tool, guarded.spelling),
+                Answer::TooLarge => text::too_large_to_ask(&call.tool, guarded.spelling),
                 Answer::Once | Answer::ForScript | Answer::ForSession => match call.release() {
                     true => return guarded.servers.call(call).await,
                     false => String::new(),

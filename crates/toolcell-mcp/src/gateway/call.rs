@@ -59,6 +59,7 @@ impl Gateway {
             allow: self.sessions.options.allow.clone(),
             session: session.approvals.clone(),
             can_ask: can_ask(&context),
+            spelling: self.sessions.spelling(),
             script: Arc::default(),
         };
         session.touch();

@@ -44,6 +44,7 @@ impl Gateway {
             StreamableHttpService::new(move || Ok(gateway.clone()), clients.clone(), config);
 
         let (token, limit) = (options.token, self.sessions.options.session_limit);
+        let option = super::text::session_limit(self.sessions.spelling());
         let handle = async move |request: Request| {
             if !bears(&request, &token) {
                 let text = "Send the header `Authorization: Bearer <the gateway's token>`.\n";
@@ -52,7 +53,7 @@ impl Gateway {
             }
             request.extensions().get().into_iter().for_each(Admission::grant);
             if may_initialize(&request) && clients.sessions.read().await.len() >= limit {
-                let text = format!("All {limit} connections are in use (--session-limit).\n");
+                let text = format!("All {limit} connections are in use ({option}).\n");
                 return (StatusCode::SERVICE_UNAVAILABLE, text).into_response();
             }
             let is_goodbye = request.method() == Method::DELETE;

@@ -65,6 +65,10 @@ impl Sessions {
         Self { runtime, servers, options, open: Mutex::default(), expired: Mutex::default() }
     }
 
+    pub fn spelling(&self) -> toolcell::Spelling {
+        self.runtime.settings().spelling
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Session>> {
         self.open.lock().get(name).cloned()
     }
@@ -87,7 +91,7 @@ impl Sessions {
         let (limit, mut expired) = (self.options.session_limit, self.expired.lock());
         if let Some(place) = expired.iter().position(|gone| gone == name) {
             expired.remove(place);
-            return Err(text::EXPIRED_SESSION.into());
+            return Err(text::expired_session(self.spelling()));
         }
         if open.len() >= limit {
             // These have lost their variables already, or wait for a user who has gone.
@@ -102,7 +106,7 @@ impl Sessions {
             expired.truncate(REMEMBERED_NAMES);
         }
         if open.len() >= limit {
-            return Err(text::too_many_sessions(limit));
+            return Err(text::too_many_sessions(limit, self.spelling()));
         }
         let workspace = match self.options.workspace.clone() {
             None if self.runtime.settings().keep_workspaces => None,

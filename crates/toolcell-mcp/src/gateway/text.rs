@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use toolcell::Spelling;
 
 /// How much a question shows of each string and of each list: the first of these that is short enough.
 const SHOWN: [(usize, usize); 3] = [(2000, 100), (200, 10), (50, 2)];
@@ -20,8 +21,6 @@ pub const NOT_A_SESSION: &str =
     "Nothing was done: `session` must be a string of up to 100 characters.";
 pub const UNKNOWN_SESSION: &str = "Nothing was done: there is no such session. It may have expired, \
     with its variables. Give the `session` of an earlier reply, or leave it out to get a new one.";
-pub const EXPIRED_SESSION: &str = "Nothing was done: this session was unused for long, and gave way to \
-    others (--session-limit). Its variables are gone. Call again to begin it anew.";
 pub const NEEDS_SESSION: &str =
     "Nothing was done: give `code` to run, or the `session` of an earlier reply.";
 pub const STALE_RETRY: &str = "Nothing was run again: this request was answered before, or has expired. \
@@ -56,10 +55,24 @@ pub fn workspace(path: &Path) -> String {
     format!("[The user finds them in {}]", path.display())
 }
 
-pub fn too_many_sessions(limit: usize) -> String {
+/// The field of `GatewayOptions`, or the command's option for it.
+pub fn session_limit(spelling: Spelling) -> &'static str {
+    if spelling == Spelling::Command { "--session-limit" } else { "session_limit" }
+}
+
+pub fn expired_session(spelling: Spelling) -> String {
     format!(
-        "Nothing was done: all {limit} sessions are in use (--session-limit). Pass the `session` \
-         of an earlier reply, or try again later."
+        "Nothing was done: this session was unused for long, and gave way to others ({}). Its \
+         variables are gone. Call again to begin it anew.",
+        session_limit(spelling)
+    )
+}
+
+pub fn too_many_sessions(limit: usize, spelling: Spelling) -> String {
+    format!(
+        "Nothing was done: all {limit} sessions are in use ({}). Pass the `session` of an earlier \
+         reply, or try again later.",
+        session_limit(spelling)
     )
 }
 
@@ -73,17 +86,27 @@ pub fn declined(tool: &str) -> String {
     )
 }
 
-pub fn cannot_ask(tool: &str) -> String {
+/// What the user adds where, to allow a tool.
+fn allowing(tool: &str, spelling: Spelling) -> String {
+    match spelling {
+        Spelling::Command => format!("--allow {tool:?} to the arguments of `toolcell serve`"),
+        _ => format!("{tool:?} to the gateway's `allow`"),
+    }
+}
+
+pub fn cannot_ask(tool: &str, spelling: Spelling) -> String {
     format!(
         "{tool} is not marked read-only, and this client cannot ask the user, so the call was not \
-         sent. The user can allow it by adding --allow {tool:?} to the arguments of `toolcell serve`."
+         sent. The user can allow it by adding {}.",
+        allowing(tool, spelling)
     )
 }
 
-pub fn too_large_to_ask(tool: &str) -> String {
+pub fn too_large_to_ask(tool: &str, spelling: Spelling) -> String {
     format!(
         "these arguments have too many fields to show to the user, so the call was not sent. Send \
-         fewer at a time, or have the user add --allow {tool:?} to the arguments of `toolcell serve`."
+         fewer at a time, or have the user add {}.",
+        allowing(tool, spelling)
     )
 }
 

@@ -28,6 +28,7 @@ use toolcell_protocol::CallLimits;
 pub use journal::Journal;
 pub use options::{CallEvent, ExecOptions, Listener, RunnerOptions, WakeHandler, WakeRequest};
 pub use output::{Output, Stream};
+pub use record::Unsent;
 
 use crate::lifecycle::{Ending, ExecId, Lifecycle, Verdict};
 use crate::pool::Pool;
@@ -257,7 +258,7 @@ impl Future for Exec {
         let result = ready!(self.result.poll_unpin(cx));
         self.handle.id = None;
         // The driver settles every record, unless its async runtime was shut down under it.
-        Poll::Ready(result.unwrap_or_else(|_| record::disposed(&self.handle.shared.settings)))
+        Poll::Ready(result.unwrap_or_else(|_| Unsent::Disposed.result()))
     }
 }
 

@@ -11,7 +11,7 @@ use super::images::Images;
 use super::journal::Journal;
 use super::options::{ExecOptions, Hooks};
 use super::output::{Capture, Output, Stream};
-use crate::lifecycle::Verdict;
+use crate::lifecycle::{Ending, Verdict};
 use crate::result::{CallRecord, ExecResult};
 use crate::settings::Settings;
 use crate::tools::ReadyFuture;
@@ -144,8 +144,26 @@ fn poll_hand_over(
     Poll::Ready(())
 }
 
-pub fn disposed(settings: &Settings) -> ExecResult {
-    let (record, mut result) = Record::new(String::new(), ExecOptions::default(), settings);
-    record.settle(&Verdict::disposed(), Vec::new(), settings);
-    result.try_recv().expect("settling sends the result")
+/// The endings of a script that never reached an interpreter, for a front end whose runner is on
+/// another machine.
+#[doc(hidden)]
+pub enum Unsent {
+    Disposed,
+    Busy,
+    Aborted(String),
+}
+
+impl Unsent {
+    pub fn result(self) -> ExecResult {
+        let ending = match self {
+            Self::Disposed => Ending::Disposed,
+            Self::Busy => Ending::Busy,
+            Self::Aborted(reason) => Ending::Aborted(reason),
+        };
+        // None of these endings names a setting.
+        let settings = &Settings::default();
+        let (record, mut result) = Record::new(String::new(), ExecOptions::default(), settings);
+        record.settle(&Verdict::refused(ending), Vec::new(), settings);
+        result.try_recv().expect("settling sends the result")
+    }
 }
