@@ -21,14 +21,15 @@ use toolcell_protocol::{Answer, Frame, ToInterpreter, encode};
 use crate::cause::ChannelError;
 use crate::reactor;
 
-/// A frame, as far as it is still to be written.
+/// The part of a frame that is still to be written.
 struct Outgoing {
     bytes: Bytes,
     descriptors: Vec<OwnedFd>,
     is_answer: bool,
 }
 
-/// Every method that waits is safe to cancel, and goes on writing while it reads.
+/// The host's end of the socket. Every method that waits is safe to cancel, and goes on writing
+/// queued frames while it reads.
 pub struct Channel {
     socket: AsyncFd<UnixStream>,
     label: String,
@@ -40,7 +41,7 @@ pub struct Channel {
 }
 
 impl Channel {
-    /// A channel and its other end.
+    /// Makes a channel, and returns it with the guest's end of the socket.
     pub fn pair(label: &str, frame_limit: usize) -> io::Result<(Self, OwnedFd)> {
         let (ours, theirs) = UnixStream::pair()?;
         let channel = Self {
@@ -62,7 +63,7 @@ impl Channel {
         label.clone_into(&mut self.label);
     }
 
-    /// Queues a frame. It is written by the next wait.
+    /// Queues a frame. It is written by the next `receive`, `poll_receive` or `write`.
     pub fn send(&mut self, message: &impl Serialize) {
         self.send_with(message, Vec::new());
     }
@@ -71,7 +72,7 @@ impl Channel {
         self.send_bytes(encode(message).into(), descriptors);
     }
 
-    /// For a frame that was encoded earlier.
+    /// Queues a frame that is already encoded.
     pub fn send_bytes(&mut self, bytes: Bytes, descriptors: Vec<OwnedFd>) {
         self.outbox.push_back(Outgoing { bytes, descriptors, is_answer: false });
     }
@@ -81,7 +82,8 @@ impl Channel {
         self.outbox.push_back(Outgoing { bytes, descriptors: Vec::new(), is_answer: true });
     }
 
-    /// How many answers to tool calls the guest cannot have read whole.
+    /// How many answers to tool calls are not yet fully written, so that the guest cannot have read
+    /// them.
     pub fn unsent_answers(&self) -> usize {
         self.outbox.iter().filter(|frame| frame.is_answer).count()
     }
@@ -90,7 +92,8 @@ impl Channel {
         poll_fn(|cx| self.poll_receive(cx)).await
     }
 
-    /// Asks the kernel itself, as the async runtime may not have heard yet.
+    /// Whether the guest has closed its end. This polls the socket directly, because the async
+    /// runtime may not have seen the event yet.
     pub fn has_hung_up(&self) -> bool {
         let mut state = [PollFd::new(&self.socket, PollFlags::empty())];
         rustix::event::poll(&mut state, Some(&Timespec::default())) == Ok(1)
@@ -145,7 +148,7 @@ impl Channel {
             if !rights.is_empty() {
                 control.push(SendAncillaryMessage::ScmRights(&rights));
             }
-            // NOSIGNAL: a host need not ignore SIGPIPE.
+            // NOSIGNAL is needed because the host may not ignore SIGPIPE, which would then kill it.
             let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
             let mut sent = rustix::net::sendmsg(&self.socket, &slices, &mut control, flags)?;
             while let Some(Outgoing { bytes, descriptors, .. }) =

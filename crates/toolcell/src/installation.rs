@@ -7,11 +7,11 @@ use std::path::PathBuf;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Python {
-    /// Such as `3.12.1`.
+    /// The version, such as `3.12.1`.
     pub version: String,
-    /// The interpreter itself, behind any shim.
+    /// The path of the real executable, behind any shim.
     pub executable: PathBuf,
-    /// Its venv, if it has one, and its base installation.
+    /// The prefixes of the venv, if there is one, and of the base installation.
     pub prefixes: [PathBuf; 2],
     /// The folders for installed packages. Some may not exist yet.
     pub site_packages: Vec<PathBuf>,

@@ -32,14 +32,16 @@ pub struct Pool {
     /// Notified whenever a script has settled.
     pub settled: Notify,
     executor: Handle,
-    /// A start holds more descriptors than a session does, so a burst of them takes turns.
+    /// Limits how many interpreters start at once for runners, because a start holds more
+    /// descriptors than a running session does.
     starts: Semaphore,
     stock: Mutex<Stock>,
 }
 
 #[derive(Default)]
 struct Stock {
-    /// Only its waiters keep a start alive, so the last one to leave kills the process.
+    /// The template's start, if one is in progress. The reference is weak, so when the last waiter
+    /// gives up, the start is dropped and its process killed.
     starting: Option<WeakShared<BoxFuture<'static, Started>>>,
     template: Option<Arc<Template>>,
     spares: VecDeque<(Home, Interpreter)>,
@@ -71,7 +73,8 @@ impl Pool {
         drop(std::mem::take(&mut *self.stock.lock()));
     }
 
-    /// The folder that holds all temporary ones.
+    /// Returns the root folder, which holds the runtime's temporary folders, and makes it if
+    /// needed.
     fn root(&self) -> io::Result<Arc<Folder>> {
         let mut stock = self.stock.lock();
         if let Some(root) = stock.root.as_ref().filter(|root| root.restore().is_ok()) {
@@ -99,7 +102,8 @@ impl Pool {
         Home::new(&root, workspace)
     }
 
-    /// Folders for a new runner. A spare is confined to its own already, so it comes with them.
+    /// Returns the folders for a new runner, with a spare interpreter if one can be used. A spare
+    /// is already confined to its own folders, so it cannot serve a given `workspace`.
     pub fn home(
         self: &Arc<Self>,
         workspace: Option<Workspace>,
@@ -144,7 +148,7 @@ impl Pool {
         Ok(template)
     }
 
-    /// An interpreter for a runner that had no spare, or has lost its own.
+    /// Starts an interpreter for a runner that got no spare, or whose interpreter was lost.
     pub async fn interpreter(self: Arc<Self>, home: Home) -> Result<Interpreter, StartFailure> {
         let mut template = self.template().await?;
         let _turn = self.starts.acquire().await;
@@ -178,10 +182,11 @@ impl Pool {
         let pool = self.clone();
         self.spawn(async move {
             let fill = async {
-                // Making a spare takes processor time, so a quick script gets a moment to finish first.
+                // Making a spare takes processor time, so a quick script gets a moment to finish
+                // first.
                 tokio::time::timeout(Duration::from_millis(3), pool.settled.notified()).await.ok();
                 tokio::task::yield_now().await;
-                std::thread::yield_now(); // The host's thread that waits for its result also runs first.
+                std::thread::yield_now(); // A host thread awaiting the result runs first too.
                 pool.fill(template).await;
             };
             pool.closed.run_until_cancelled(fill).await;

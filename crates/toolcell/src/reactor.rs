@@ -5,7 +5,8 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use tokio::io::Interest;
 use tokio::io::unix::{AsyncFd, AsyncFdRegisterError};
 
-/// `T` owns its descriptor, as it converts to an `OwnedFd`.
+/// Registers the descriptor of `owner`. The `Into<OwnedFd>` bound shows that `T` owns the
+/// descriptor, which the registration needs in order to be safe.
 pub fn watch<T: AsRawFd + Into<OwnedFd>>(
     owner: T,
     interest: Interest,

@@ -14,8 +14,8 @@ use crate::tools::Tools;
 
 /// Settings, one warm Python process and a few spare interpreters. It serves many runners.
 ///
-/// Clones share all of this. The processes end with [`Self::close`], or when the last clone and
-/// the last runner are dropped. It changes nothing process-wide in its host.
+/// Clones share all of this. The processes end with [`Self::close`], or when the last clone and the
+/// last runner are dropped. A runtime changes nothing process-wide in its host.
 #[derive(Clone)]
 pub struct Runtime(Arc<Pool>);
 
@@ -35,16 +35,17 @@ pub struct Installation {
 pub struct StartError(String);
 
 impl Runtime {
-    /// Starts nothing yet: the first exec does, or [`Self::start`].
+    /// Makes a runtime without starting Python. The first exec starts it, or [`Self::start`] does.
     ///
     /// # Panics
     ///
-    /// Outside a tokio runtime. That runtime does all the work, and needs its I/O and time drivers.
+    /// Panics if called outside a tokio runtime. That tokio runtime does all the work, and needs
+    /// its I/O and time drivers.
     pub fn new(settings: Settings) -> Self {
         Self(Arc::new(Pool::new(settings)))
     }
 
-    /// Its settings.
+    /// The settings that the runtime was made with.
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }

@@ -1,3 +1,5 @@
+//! The reasons why an interpreter dies or is killed, and their wording.
+
 use std::process::ExitStatus;
 
 use super::{ChannelError, Source, describe_exit};
@@ -10,24 +12,27 @@ pub enum Death {
     Exited(ExitStatus),
     Channel(ChannelError),
     OverLimit(Limit),
-    /// Without the template, its descendants could not be ended for certain.
+    /// The template died, and without it the interpreter's descendants could not be ended for
+    /// certain.
     TemplateDied,
-    /// It was to be replaced by its copy, which had died.
+    /// The interpreter was to be replaced by its copy, but the copy had died.
     CopyGone,
-    /// It was idle, and the sandbox would not let it into folders that are made again.
+    /// The workspace or scratch folder was removed while the interpreter was idle. The sandbox
+    /// would keep the interpreter out of a new folder with the same name.
     FoldersRemoved,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Limit {
     Memory,
-    /// With the limit, which may come from the machine and not from the settings.
+    /// Holds the limit in bytes, which may come from the machine and not from the settings.
     TotalMemory(u64),
     Processes,
-    /// With how many it may have.
+    /// Holds the number of threads that are allowed.
     Threads(usize),
     Unmeasurable(Source),
-    /// A child that outlasts its script needs new pipes, which the host could not make.
+    /// A child outlasted its script and keeps the old output pipes, and the host could not make new
+    /// ones for later scripts.
     NoPipes(Source),
 }
 

@@ -40,7 +40,7 @@ impl<E: std::error::Error + Send + Sync + 'static> From<E> for Source {
 }
 
 impl Source {
-    /// Whether it, or an error that caused it, is for want of file descriptors.
+    /// Whether this error, or one that caused it, is EMFILE: the process has no free descriptor.
     pub fn is_descriptor_shortage(&self) -> bool {
         let first: &(dyn std::error::Error + 'static) = &*self.0;
         std::iter::successors(Some(first), |error| error.source())
@@ -61,12 +61,13 @@ impl fmt::Display for Source {
     }
 }
 
-/// `(code=3, signal=none)` or `(code=null, signal=SIGKILL)`.
+/// Formats an exit status as `(code=3, signal=none)` or `(code=null, signal=SIGKILL)`.
 fn describe_exit(status: ExitStatus) -> String {
     let Some(signal) = status.signal() else {
         return format!("(code={}, signal=none)", status.code().unwrap_or(0));
     };
-    // The standard library names signals only here: "signal: 9 (SIGKILL)".
+    // The standard library gives a signal's name only in an exit status's text: "signal: 9
+    // (SIGKILL)".
     let text = ExitStatus::from_raw(signal).to_string();
     let name = text.split(['(', ')']).nth(1).map_or_else(|| signal.to_string(), str::to_owned);
     format!("(code=null, signal={name})")

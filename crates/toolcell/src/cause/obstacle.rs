@@ -1,3 +1,5 @@
+//! The reasons why a process cannot be copied by a fork, and their wording.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -9,17 +11,18 @@ use crate::units::size;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {
     RollbackOff,
-    /// With the bytes that it holds.
+    /// The interpreter is over the rollback limit. The value is the bytes that it holds.
     TooLarge(u64),
-    /// With its name.
+    /// Another thread is running. The value is the thread's name.
     Thread(String),
     Child(String),
-    /// With its path, unless it is anonymous.
+    /// Writable shared memory is mapped. The value is its path, or `None` if it is anonymous.
     SharedMemory(Option<String>),
     PipeOrSocket(PathBuf),
     WrittenFile(PathBuf),
     LockedFile(PathBuf),
-    /// Only in the template, whose forks live side by side and so cannot share a file's offset.
+    /// A file is open for reading. This is an obstacle only in the template, whose forks run at the
+    /// same time and so cannot share a file's offset.
     OpenFile(PathBuf),
     Uninspectable(Source),
     NoChannel(Source),
@@ -34,7 +37,7 @@ impl From<io::Error> for Obstacle {
 }
 
 impl Obstacle {
-    /// It follows "because".
+    /// Describes the obstacle as a clause that can follow "because".
     pub fn describe(&self, settings: &Settings) -> String {
         match self {
             Self::RollbackOff => "rollback is off".into(),

@@ -1,3 +1,5 @@
+//! The reasons why Python or its sandbox fails to start, and their wording.
+
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -9,7 +11,7 @@ use super::{ChannelError, Obstacle, Source, describe_exit};
 use crate::settings::{Setting, SettingError, Settings};
 use crate::units::seconds;
 
-/// Why no interpreter could be had.
+/// Why the template or an interpreter could not be started.
 #[derive(Clone, Debug, PartialEq)]
 pub enum StartFailure {
     RuntimeClosed,
@@ -17,7 +19,7 @@ pub enum StartFailure {
     PythonMissing(Source),
     PythonNotExecutable(Source),
     PythonIsFolder,
-    /// With its version.
+    /// Holds the version of the Python that was found.
     PythonTooOld(String),
     PythonOnMusl,
     Exited {
@@ -34,7 +36,8 @@ pub enum StartFailure {
         module: String,
         exception: String,
     },
-    /// Without a module, Python's own start-up has left the obstacle.
+    /// The template cannot be forked safely. `module` is the preload that left the obstacle, or
+    /// `None` if Python's own start-up did.
     Unforkable {
         module: Option<String>,
         obstacle: Obstacle,
@@ -77,7 +80,8 @@ impl From<ChannelError> for StartFailure {
 }
 
 impl StartFailure {
-    /// What a guest has reported. It names an exception only while it preloads a module.
+    /// Converts a failure that a guest has reported. A guest reports a Python exception only while
+    /// it preloads a module, which `preload` names.
     pub fn reported(failure: Failure, preload: &str) -> Self {
         match failure {
             Failure::Python(exception) => Self::PreloadRaised { module: preload.into(), exception },
@@ -109,7 +113,7 @@ impl StartFailure {
         }
     }
 
-    /// The whole first note of a result.
+    /// Describes the failure in full, as the first note of a result.
     pub fn describe(&self, settings: &Settings) -> String {
         format!(
             "Failed to start python runtime ({}): {}",
@@ -123,7 +127,8 @@ impl StartFailure {
         let name_another = format!("Name Python 3.10 or later with {python}.");
         let with_stderr = |cause: &str, stderr| format!("{cause}\n{stderr}").trim_end().to_owned();
         match self {
-            // Whatever step it was that found none, advice about that step would mislead.
+            // A step that ran out of descriptors is reported as a descriptor shortage, because
+            // advice about that step would mislead.
             _ if self.source().is_some_and(Source::is_descriptor_shortage) => {
                 Self::DescriptorShortage.cause(settings)
             }

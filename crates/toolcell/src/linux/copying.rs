@@ -1,4 +1,5 @@
-//! Finds what would make a fork of a process unfaithful to it.
+//! Finds the state that a fork would lose or share with its original: threads, children, open files
+//! and shared memory.
 
 use std::fs;
 use std::io;
@@ -16,7 +17,8 @@ use crate::cause::Obstacle;
 /// The threads beside the main one.
 #[derive(Default)]
 pub struct Threads {
-    /// Whether jemalloc's is there. Its fork handlers make it safe to leave behind.
+    /// Whether jemalloc's background thread exists. jemalloc's fork handlers make it safe to fork
+    /// without that thread.
     pub allocator: bool,
     pub others: Vec<(Pid, Stat)>,
 }
@@ -33,7 +35,8 @@ impl Threads {
         threads
     }
 
-    /// Whether they may yet be on their way out. A thread lingers a moment after it is joined.
+    /// Whether the other threads may still be exiting, so that it is worth waiting longer. A thread
+    /// stays in `/proc` for a moment after it is joined.
     pub fn may_end(&self, since: Instant) -> bool {
         let asleep = self.others.iter().all(|(_, stat)| stat.asleep);
         !self.others.is_empty()
@@ -55,8 +58,9 @@ pub struct Reader {
     pub path: PathBuf,
 }
 
-/// Checks the children and descriptors of a process that has no other thread. `own` are
-/// the sockets of the guest's event loop.
+/// Checks the children and descriptors of a process that has no other thread, and returns the files
+/// that it has open for reading. `own` lists the sockets of the guest's event loop, which are
+/// exempt.
 pub fn check(pid: Pid, own: &[RawFd]) -> Result<Vec<Reader>, Obstacle> {
     if let Some(&child) = procfs::children_of_thread(pid, pid)?.first() {
         let name = procfs::stat(child).map(|stat| stat.name).unwrap_or_default();
@@ -92,7 +96,8 @@ fn check_descriptor(
 ) -> io::Result<Result<Option<Reader>, Obstacle>> {
     let link = format!("/proc/{pid}/fd/{descriptor}");
     let (path, file) = (fs::read_link(&link)?, fs::metadata(&link)?);
-    // A script may have closed one of the guest's own, and opened a file in its place.
+    // The type is checked because a script may have closed a socket of the guest's event loop, and
+    // opened a file under the same number.
     if is_own && file.file_type().is_socket() {
         return Ok(Ok(None));
     }
@@ -118,7 +123,7 @@ fn check_descriptor(
     })
 }
 
-/// Gives threads that are on their way out the time to end.
+/// Checks that the template can be forked, after giving its exiting threads time to end.
 pub async fn check_template(pid: Pid) -> Result<(), Obstacle> {
     let began = Instant::now();
     while Threads::of(pid).may_end(began) {
@@ -127,7 +132,8 @@ pub async fn check_template(pid: Pid) -> Result<(), Obstacle> {
     check_template_now(pid)
 }
 
-/// All forks of the template live side by side, so they cannot share even a reader's offset.
+/// Checks at once that the template can be forked. Its forks run at the same time, so even a file
+/// that is open for reading is an obstacle: they would share its offset.
 pub fn check_template_now(pid: Pid) -> Result<(), Obstacle> {
     Threads::of(pid).check()?;
     check_memory(pid)?;

@@ -8,14 +8,15 @@ use toolcell_protocol::descriptors::LEAST_LIMIT;
 
 use crate::cause::StartFailure;
 
-/// Left free for running sessions, which need some for each script, and for the host itself.
+/// How many descriptors a reservation must leave free. Running sessions need some for each script,
+/// and the host needs its own.
 const MARGIN: u64 = 40;
 
 /// The sum of all reservations. Runtimes share it, as they share the descriptors.
 static RESERVED: AtomicU64 = AtomicU64::new(0);
 
-/// Descriptors that are about to be opened. Counting only open ones would let a burst of new
-/// sessions all pass the check, and then all fail.
+/// A claim on descriptors that are about to be opened. Counting only open ones would let a burst of
+/// new sessions all pass the check, and then all fail.
 pub struct Reservation(u64);
 
 impl Reservation {
@@ -45,7 +46,8 @@ fn limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(i32::MAX as u64)
 }
 
-/// Looks from the limit downwards. The kernel hands out low numbers first, so it ends early.
+/// Whether `wanted` descriptor numbers are unused. The search goes down from the limit and so ends
+/// early, because the kernel hands out low numbers first.
 fn are_free(wanted: u64) -> bool {
     // SAFETY: this only reads a descriptor's flags, and fails if the number is free.
     let is_free = |number: &i32| unsafe { libc::fcntl(*number, libc::F_GETFD) } < 0;
@@ -54,8 +56,9 @@ fn are_free(wanted: u64) -> bool {
 
 /// Gives the calling thread a descriptor table of its own: a copy of the descriptors below `end`.
 ///
-/// The thread must then never use, or drop, a descriptor that another thread opened later. It takes
-/// no more signals, as a handler of the host's could write to a descriptor by its number.
+/// The thread must then never use, or drop, a descriptor that another thread opened later. All its
+/// signals are blocked, because a signal handler of the host could write to a descriptor by its
+/// number, which may mean another file in this table.
 pub fn unshare_table(end: u32) -> io::Result<()> {
     // SAFETY: `sigfillset` initializes the set, and the mask is this thread's own. `close_range`
     // closes descriptors only in the new table, where nothing owns them.
@@ -68,10 +71,11 @@ pub fn unshare_table(end: u32) -> io::Result<()> {
     if unshared < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Does work that needs descriptors only while it runs, even if the host has none left. Limits must
-/// still be measured then, and processes ended.
+/// Runs `work`, which must close every descriptor that it opens, even if the host has none left.
+/// Limits must still be measured and processes killed during such a shortage.
 ///
-/// The limit on open files counts for each descriptor table, so a thread with an empty one has room.
+/// The limit on open files applies to each descriptor table, so after EMFILE the work is tried
+/// again on a thread with an empty table.
 pub fn despite_shortage<T: Send>(work: impl Fn() -> io::Result<T> + Sync) -> io::Result<T> {
     match work() {
         Err(error) if error.raw_os_error() == Some(libc::EMFILE) => std::thread::scope(|scope| {

@@ -14,14 +14,15 @@ use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::descriptors::unshare_table;
 
-/// Dropping it kills the group.
+/// Ties a child's process group to the host's life. Dropping the lifeline kills the group.
 pub struct Lifeline {
     cut: mpsc::SyncSender<()>,
 }
 
 impl Lifeline {
-    /// Starts the command in a process group of its own. None of its streams may be
-    /// `Stdio::piped`, as the other end would be in the wrong table.
+    /// Starts the command in a process group of its own. None of its streams may be `Stdio::piped`,
+    /// because the host's end would open in the holding thread's descriptor table, which other
+    /// threads cannot use.
     pub fn spawn(command: Command) -> io::Result<(Child, Self)> {
         let ((started, start), (cut, is_cut)) = (mpsc::channel(), mpsc::sync_channel(0));
         let thread = std::thread::Builder::new().name("toolcell-child".into());
@@ -31,7 +32,7 @@ impl Lifeline {
         Ok((child?, Self { cut }))
     }
 
-    /// Lets the group live on.
+    /// Disarms the pipe, so that its closing no longer kills the group.
     pub fn cut(self) {
         self.cut.send(()).ok();
     }
@@ -42,15 +43,16 @@ fn hold(
     started: mpsc::Sender<(Command, io::Result<Child>)>,
     is_cut: mpsc::Receiver<()>,
 ) {
-    // Where a seccomp filter of the host refuses this, only a host that forks loses by it.
+    // A seccomp filter on the host may refuse to unshare the table. The pipe still works then,
+    // unless a fork of the host inherits it and keeps it open.
     let has_own_table = unshare_table(u32::MAX).is_ok();
     let pipe = match io::pipe() {
         Ok(pipe) => pipe,
         Err(error) => return drop(started.send((command, Err(error)))),
     };
     let ends = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()];
-    // SAFETY: `arm` makes only async-signal-safe calls. In the child, it leaves no moment in which
-    // the host could die unnoticed.
+    // SAFETY: `arm` makes only async-signal-safe calls. It runs in the child before `exec`, so
+    // there is no moment in which the host could die unnoticed.
     unsafe { command.pre_exec(move || arm(ends)) };
     let child = command.process_group(0).spawn();
     if has_own_table {
@@ -72,8 +74,8 @@ fn close_all_but(ends: [RawFd; 2]) {
     }
 }
 
-/// Runs in the child. The kernel holds the group itself and not its number, so the signal cannot
-/// hit a stranger.
+/// Runs in the child, and sets each end of the pipe to send SIGKILL to the child's group. The
+/// kernel refers to the group itself and not to its id, so a reused id is never signalled.
 fn arm(ends: [RawFd; 2]) -> io::Result<()> {
     const F_SETSIG: i32 = 10;
     let group = -(std::process::id() as i32);

@@ -1,11 +1,11 @@
-//! Everything of the host's that only Linux has. A port to another system replaces this folder.
+//! The parts of the host that are specific to Linux. A port to another system replaces this folder.
 //!
 //! | Part | Gives the rest of the library |
 //! |---|---|
-//! | [`program`], [`process_tree`] | Children that cannot outlive the host, and the only way to signal one |
+//! | [`program`], [`process_tree`] | Children that die with the host, and all signals to them |
 //! | [`sandbox`] | Confinement |
-//! | [`usage`] | What processes hold and have used |
-//! | [`descriptors`], [`files`] | Reservations of descriptors, and opening without following links |
+//! | [`usage`] | The memory, threads and processor time of processes |
+//! | [`descriptors`], [`files`] | Descriptor reservations, and opening without following links |
 //! | [`copying`] | Whether a fork of a process would be faithful to it |
 
 pub mod copying;

@@ -1,8 +1,9 @@
-//! The template's descendants: which of them are ours to keep, and how the rest are ended.
+//! Tracks which of the template's descendants are interpreters or copies, and kills the strays.
 //!
 //! Interpreters and copies are the template's children. The template and each interpreter are
-//! subreapers, so whatever a script starts stays below its interpreter, and falls to the template
-//! when that dies. A child of the template that nobody has adopted is therefore a stray.
+//! subreapers, so whatever a script starts stays below its interpreter, and is reparented to the
+//! template when the interpreter dies. A child of the template that the host has not adopted as a
+//! `Member` is therefore a stray, which a sweep kills.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
@@ -25,14 +26,15 @@ use super::descriptors::despite_shortage;
 use super::procfs::{self, Stat};
 use crate::cause::Death;
 
-/// Opens a pidfd, and only then asks about the process: the answer cannot be about a predecessor.
+/// Opens a pidfd, and only then reads the process's state. In this order, the state cannot belong
+/// to an earlier process with the same id.
 fn open(pid: Pid) -> io::Result<Option<(OwnedFd, Stat)>> {
     let id = i32::try_from(pid).ok().and_then(rustix::process::Pid::from_raw);
     let pidfd = id.map(|id| pidfd_open(id, PidfdFlags::empty())).transpose()?;
     Ok(pidfd.zip(procfs::stat(pid)))
 }
 
-/// Kills the process if `is_ours` says so of it, and returns whether it did.
+/// Kills the process if `is_ours` accepts its state, and returns whether the signal was sent.
 fn kill_if(pid: Pid, is_ours: impl Fn(&Stat) -> bool + Sync) -> bool {
     let kill = || match open(pid)? {
         Some((pidfd, stat)) if is_ours(&stat) => Ok(pidfd_send_signal(pidfd, Signal::KILL).is_ok()),
@@ -41,8 +43,8 @@ fn kill_if(pid: Pid, is_ours: impl Fn(&Stat) -> bool + Sync) -> bool {
     despite_shortage(kill).unwrap_or(false)
 }
 
-/// Kills a child of `parent` and its descendants: each before its children are listed, so that it
-/// cannot add one.
+/// Kills `root`, a child of `parent`, and its descendants. Each process is killed before its
+/// children are listed, so that it cannot fork another afterwards.
 fn kill_tree(root: Pid, parent: Pid) {
     let mut parents = HashSet::from([parent]);
     let mut left = vec![root];
@@ -59,7 +61,7 @@ pub fn can_follow(pid: Pid) -> bool {
     procfs::children_of_thread(pid, pid).is_ok()
 }
 
-/// For the template, which watches it.
+/// Opens a pidfd of the host. The template watches it to learn of the host's death.
 pub fn own_pidfd() -> io::Result<OwnedFd> {
     Ok(pidfd_open(rustix::process::getpid(), PidfdFlags::empty())?)
 }
@@ -67,7 +69,8 @@ pub fn own_pidfd() -> io::Result<OwnedFd> {
 pub struct ProcessTree {
     pub template: Pid,
     session: Pid,
-    /// A random limit on file locks. Linux ignores that limit, and every descendant inherits it.
+    /// A random value that is set as the template's `RLIMIT_LOCKS`. Linux ignores that limit and
+    /// every descendant inherits it, so the value identifies orphans after the template's death.
     mark: u64,
     members: Mutex<Members>,
 }
@@ -78,13 +81,15 @@ struct Members {
     exits: HashMap<Pid, oneshot::Sender<ExitStatus>>,
     /// The members that are paused copies, and so have no descendants.
     paused: HashSet<Pid>,
-    /// The sessions in which a copy is being forked, and so is not yet a member.
+    /// The Unix sessions in which a copy is being forked. Such a copy is not yet a member, but must
+    /// not be killed as a stray.
     copying: HashSet<Pid>,
     ended: bool,
 }
 
 impl ProcessTree {
-    /// Behind a shim that does not `exec`, the template is a descendant of what the host `spawned`.
+    /// Returns `None` unless `template` is the process that the host `spawned` or, behind a shim
+    /// that does not `exec`, one of its descendants. The kernel must also list its children.
     pub fn new(spawned: Pid, template: Pid) -> Option<Self> {
         procfs::tree(spawned).find(|found| *found == template && can_follow(template))?;
         let mark = RandomState::new().hash_one(template) >> 2 | 1 << 62;
@@ -100,13 +105,13 @@ impl ProcessTree {
         })
     }
 
-    /// Kills the descendants of a template that has died. They have fallen to init, so only the
-    /// mark that they inherited identifies them.
+    /// Kills the descendants of a template that has died. They have been reparented to init, so
+    /// only the mark that they inherited identifies them.
     pub fn end_orphans(&self) {
         let mark = format!(" {} ", self.mark);
         let is_marked =
             |pid| procfs::read(pid, "limits").is_ok_and(|limits| limits.contains(&mark));
-        // It is asked again once the pidfd is open, so that the answer is about that very process.
+        // The mark is checked again once the pidfd is open, in case the id was reused meanwhile.
         let is_found = |pid| is_marked(pid) && kill_if(pid, |stat| !stat.exiting && is_marked(pid));
         for _ in 0..500 {
             if procfs::all()
@@ -118,20 +123,24 @@ impl ProcessTree {
         }
     }
 
-    /// Adopts a new fork of the template. It leaves the template's session only after this.
+    /// Adopts a new fork of the template. The fork starts its own Unix session only afterwards;
+    /// until then, sweeps spare it because it is in the template's session.
     pub fn adopt_interpreter(self: &Arc<Self>, pid: Pid) -> Option<Member> {
         self.adopt(pid, self.session)
     }
 
-    /// Until the value is dropped, a sweep does not kill new children of the template in this session.
+    /// Keeps sweeps from killing the template's new children in this Unix session, until the
+    /// returned guard is dropped.
     pub fn expect_copy(self: &Arc<Self>, session: Pid) -> ExpectedCopy {
         self.members.lock().copying.insert(session);
         ExpectedCopy { tree: self.clone(), session }
     }
 
-    /// The guest names the process, and the kernel must agree on its parent and its session.
+    /// Makes the process a member. Its id comes from the guest, which is not trusted, so the kernel
+    /// must confirm its parent and its Unix session.
     fn adopt(self: &Arc<Self>, pid: Pid, session: Pid) -> Option<Member> {
-        // While the lock is held, its exit cannot be reported before it is a member.
+        // The lock is taken first, so that the process's exit cannot be reported between the check
+        // and its becoming a member.
         let mut members = self.members.lock();
         let (pidfd, stat) = open(pid).ok()??;
         if (stat.parent, stat.session) != (self.template, session)
@@ -145,8 +154,9 @@ impl ProcessTree {
         Some(Member { pid, pidfd, exit, death: None, tree: self.clone() })
     }
 
-    /// Returns whether the process may have left strays. A paused copy cannot have, which matters
-    /// because one ends after each script, and a sweep looks at every child of the template.
+    /// Records the exit of a child of the template, and returns whether it may have left strays. A
+    /// paused copy cannot have. That saves a sweep, which looks at every child of the template,
+    /// when the old copy exits after each script.
     pub fn exited(&self, pid: Pid, status: ExitStatus) -> bool {
         let mut members = self.members.lock();
         if let Some(member) = members.exits.remove(&pid) {
@@ -208,7 +218,8 @@ impl Drop for ExpectedCopy {
     }
 }
 
-/// An interpreter or a copy. Dropping it kills it, and the sweep that follows its exit does the rest.
+/// The process of an interpreter or a copy. Dropping the member kills the process, and the sweep
+/// that follows its exit kills its descendants.
 pub struct Member {
     pub pid: Pid,
     pidfd: OwnedFd,
@@ -236,10 +247,11 @@ impl Member {
         pidfd_send_signal(&self.pidfd, signal).is_ok()
     }
 
-    /// Kills it and, without waiting for the sweep, its descendants.
+    /// Kills the process and, without waiting for a sweep, its descendants.
     pub fn kill(&self) {
-        // It is stopped first, so that its children stay its own while they are listed. After its
-        // death they would fall to the template, or to init if the template has died too.
+        // The process is stopped first, so that it stays its children's parent while they are
+        // listed. Its death would reparent them to the template, or to init if the template has
+        // died too.
         if self.signal(Signal::STOP) {
             procfs::children(self.pid).into_iter().for_each(|child| kill_tree(child, self.pid));
             self.signal(Signal::KILL);
@@ -250,8 +262,8 @@ impl Member {
         procfs::stat(self.pid).is_none_or(|stat| stat.exiting)
     }
 
-    /// Waits until it and its descendants are dead. Strays cannot be told apart by runner, so this
-    /// gives up after a second in which another runner keeps making them.
+    /// Waits until the process and its descendants are dead. Strays cannot be told apart by runner,
+    /// so the wait gives up after about a second if another runner keeps making them.
     pub async fn ended(&mut self) {
         std::future::poll_fn(|cx| self.poll_death(cx)).await;
         let mut rounds = 0;

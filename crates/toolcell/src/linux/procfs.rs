@@ -1,4 +1,4 @@
-//! What the kernel says of a process. Nothing here trusts the process itself.
+//! Reads what the kernel reports of a process in `/proc`. Nothing here trusts the process itself.
 
 use std::fmt::Display;
 use std::fs::{self, File};
@@ -12,7 +12,8 @@ pub fn read(pid: Pid, file: impl Display) -> io::Result<String> {
     let path = format!("/proc/{pid}/{file}");
     despite_shortage(|| {
         let mut bytes = Vec::with_capacity(4096);
-        // `take` hides the file, whose size of 0 would only mislead and cost two more system calls.
+        // `File::read_to_end` spends two system calls on finding the file's size, which in `/proc`
+        // is reported as 0. Reading through `take` skips them.
         File::open(&path)?.take(u64::MAX).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     })
@@ -29,7 +30,7 @@ pub fn numbered(pid: Pid, folder: &str) -> io::Result<Vec<u32>> {
     numbered_in(&format!("/proc/{pid}/{folder}"))
 }
 
-/// Every process.
+/// The id of every process that `/proc` shows.
 pub fn all() -> io::Result<Vec<Pid>> {
     numbered_in("/proc")
 }
@@ -41,7 +42,7 @@ fn numbered_in(folder: &str) -> io::Result<Vec<u32>> {
     })
 }
 
-/// Empty if the process is gone.
+/// The ids of the process's threads, or none if the process is gone.
 pub fn threads(pid: Pid) -> Vec<Pid> {
     numbered(pid, "task").unwrap_or_default()
 }
@@ -75,11 +76,11 @@ pub struct Stat {
     pub threads: usize,
 }
 
-/// `None` if the process is gone. It takes a thread's id too.
+/// Reads `/proc/<pid>/stat` of a process or a thread. Returns `None` if it is gone.
 pub fn stat(pid: Pid) -> Option<Stat> {
     const PF_EXITING: u32 = 4;
     let text = read(pid, "stat").ok()?;
-    // A process chooses its own name, so only the last bracket ends it.
+    // A process can put `)` in its own name, so only the last `)` ends the name.
     let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<_> = rest.split_whitespace().collect();
     let number = |index: usize| fields.get(index)?.parse::<u32>().ok();

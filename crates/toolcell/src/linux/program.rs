@@ -57,28 +57,31 @@ impl Program {
         Ok(Self { child: Some(child), exit, lifeline: Some(lifeline), stderr, draining })
     }
 
-    /// Its process id.
+    /// The program's process id.
     pub fn id(&self) -> u32 {
         self.child.as_ref().map_or(0, Child::id)
     }
 
-    /// Lets a program that ends itself when the host dies do so in its own way.
+    /// Stops the kernel from killing the program's group when this value is dropped or the host
+    /// dies. This is for a program that watches the host itself, and must clean up before it exits.
     pub(crate) fn cut_lifeline(&mut self) {
         self.lifeline.take().into_iter().for_each(Lifeline::cut);
     }
 
-    /// Waits for it to exit. The status is unknown if the host reaps children by other means.
+    /// Waits for the program to exit. The status is `None` if the host reaps children by other
+    /// means.
     pub async fn wait(&mut self) -> Option<ExitStatus> {
         self.exit.readable().await.ok()?.retain_ready();
         self.child.as_mut()?.wait().ok()
     }
 
-    /// Sends it SIGTERM.
+    /// Sends SIGTERM to the program.
     pub fn terminate(&self) {
         pidfd_send_signal(&self.exit, Signal::TERM).ok();
     }
 
-    /// Kills its process group, and returns the end of its standard error.
+    /// Kills the program's process group, unless its lifeline was cut, and returns the end of its
+    /// standard error.
     pub async fn kill(&mut self) -> String {
         self.lifeline = None;
         let gone = async {
@@ -87,7 +90,7 @@ impl Program {
                 (&mut self.draining).await.ok();
             }
         };
-        // A descendant in another group may hold the pipe open.
+        // The wait is bounded, because a descendant in another group may hold the stderr pipe open.
         tokio::time::timeout(Duration::from_millis(200), gone).await.ok();
         String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned()
     }
@@ -115,7 +118,8 @@ impl Drop for Program {
         if let Some(mut child) = self.child.take()
             && matches!(child.try_wait(), Ok(None))
         {
-            // The async runtime may be gone by the time it has died.
+            // A thread reaps the child, because the async runtime may be gone by the time the child
+            // dies.
             std::thread::Builder::new().spawn(move || child.wait()).ok();
         }
     }

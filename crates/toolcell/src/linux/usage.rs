@@ -1,4 +1,5 @@
-//! What processes hold and have used. It is sampled: `RLIMIT_AS` counts mere reservations,
+//! Measures the memory, threads and processor time of processes. Limits are enforced by sampling,
+//! because the kernel's own do not fit: `RLIMIT_AS` counts address space that is merely reserved,
 //! `RLIMIT_NPROC` is per user, and cgroups need privileges.
 
 use std::path::Path;
@@ -12,12 +13,13 @@ use super::procfs::{self, field, read, stat, threads};
 pub struct Census {
     /// The process itself comes first.
     pub pids: Vec<Pid>,
-    /// Those that have not exited. One that has holds no more than an id, as a thread does.
+    /// The number of processes that have not exited. A zombie holds no more than an id, so it
+    /// counts only in `threads`.
     pub processes: usize,
     pub threads: usize,
 }
 
-/// It stops counting after the `most` processes.
+/// Counts `root` and its descendants, and stops after `most` processes.
 pub fn census(root: Pid, most: usize) -> Census {
     let pids = Vec::from_iter(procfs::tree(root).take(most));
     let stats = Vec::from_iter(pids.iter().copied().filter_map(stat));
@@ -51,7 +53,8 @@ fn resident(status: &str) -> Option<u64> {
     kilobytes(status, &["RssAnon", "RssShmem"]).or_else(|| kilobytes(status, &["VmRSS"]))
 }
 
-/// The same, with each shared page divided among its users. It takes time in step with the size.
+/// Like `anonymous_memory`, but each shared page is divided among the processes that map it. The
+/// time that this takes grows with the process's memory.
 pub fn proportional_memory(pid: Pid) -> io::Result<u64> {
     let rollup = read(pid, "smaps_rollup").unwrap_or_default();
     kilobytes(&rollup, &["Pss_Anon", "Pss_Shmem"]).map_or_else(|| anonymous_memory(pid), Ok)
@@ -70,7 +73,8 @@ fn unless_gone<T>(read: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// The time that all its threads have run. It takes two system calls, and a census some twenty.
+/// The processor time of all the process's threads. Reading it takes two system calls, where a
+/// census takes about twenty.
 pub fn processor_time(pid: Pid) -> Option<Duration> {
     let (mut clock, mut time) = (0, libc::timespec::default());
     // SAFETY: each call writes only the value that it is given.

@@ -1,4 +1,4 @@
-//! The memory of all runners together, and which of them must give way when it passes the limit.
+//! Tracks the memory of all runners together, and chooses which to stop when it passes the limit.
 
 use std::collections::HashMap;
 use std::task::Waker;
@@ -10,13 +10,14 @@ use crate::linux::usage::available_memory;
 
 /// A runner that grew this recently counts as growing.
 const RECENT: Duration = Duration::from_secs(1);
-/// Smaller changes are noise.
+/// The least increase, in bytes, that counts as growth. Smaller changes are noise.
 const GROWTH: u64 = 256 << 10;
-/// An idle session loses all its variables, so it gives way only past the limit and this part of it.
-/// Otherwise a mere correction of its figure could cost them, just after a script had been stopped.
+/// An idle session is stopped only when the total is over the limit by more than
+/// `limit / IDLE_SLACK`, because it loses all its variables. Without the slack, a more exact
+/// measurement could cost a session its variables just after a script had been stopped.
 const IDLE_SLACK: u64 = 16;
-/// A script that writes to pages that it shares with its copy takes memory and shows no growth. So
-/// near the limit, a running script is measured exactly this often.
+/// How often a running script is measured exactly when the total is near the limit. Writing to a
+/// page that is shared with the copy takes memory, but does not change the resident size.
 const EXACT_INTERVAL: Duration = Duration::from_millis(250);
 
 pub type Key = u64;
@@ -29,9 +30,10 @@ pub struct Budget {
 #[derive(Default)]
 struct Ledger {
     accounts: HashMap<Key, Account>,
-    /// What all accounts count for. Until they are measured exactly, it is on the low side.
+    /// The sum of `Account::counted` over all accounts. It is an underestimate until they are
+    /// measured exactly.
     total: u64,
-    /// Their resident memory, which is on the high side.
+    /// The sum of all accounts' resident memory, which counts shared pages more than once.
     resident: u64,
     last_key: Key,
 }
@@ -41,19 +43,22 @@ struct Ledger {
 struct Account {
     processes: usize,
     held: Usage,
-    /// What it held when its script began or, if idle, when all were last within the limit.
+    /// The baseline for growth: the usage when the script began or, for an idle interpreter, when
+    /// the total was last within the limit.
     before: Usage,
     measured_exactly: Option<Instant>,
     grew: Option<Instant>,
-    /// Its resident memory then, or the least since, so that many small steps add up.
+    /// The resident memory at the time `grew`, or the lowest value since. Growth is measured from
+    /// here, so that many small steps add up.
     grew_to: u64,
     is_running: bool,
     must_give_way: bool,
     driver: Option<Waker>,
 }
 
-/// Resident memory is quick to read. It counts pages that forks share in full, and leaves the copy
-/// out. The correction is for both.
+/// An account's memory, as its resident size and a correction. The resident size is quick to read,
+/// but counts in full the pages that forks share, and leaves out the copy. The correction makes up
+/// for both errors.
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     resident: u64,
@@ -81,7 +86,8 @@ impl Account {
         if self.is_running { self.growth() } else { self.held.bytes() }
     }
 
-    /// What is about to be freed does not count, so that no other runner is stopped for it.
+    /// The bytes that count towards the total. Memory that a pending stop will free is left out, so
+    /// that no other runner is stopped for it.
     fn counted(&self) -> u64 {
         self.held.bytes() - if self.must_give_way { self.freed_by_stop() } else { 0 }
     }
@@ -96,7 +102,7 @@ impl Account {
 }
 
 impl Ledger {
-    /// Does nothing for an account that has been closed.
+    /// Changes an account and keeps the totals in step. It does nothing if the account is closed.
     fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Account) -> T) -> Option<T> {
         let account = self.accounts.get_mut(&key)?;
         self.total -= account.counted();
@@ -107,7 +113,8 @@ impl Ledger {
         Some(changed)
     }
 
-    /// Those that are growing come first, then those that have grown, and the largest idle one last.
+    /// Marks accounts to be stopped until the total is within the limit. Accounts that are growing
+    /// now come first. Ties go to the one that has grown most, and then to the largest.
     fn choose(&mut self, limit: u64, now: Instant) {
         let rank = |(key, account): (&Key, &Account)| {
             let is_growing = account.grew.is_some_and(|grew| now - grew < RECENT);
@@ -130,14 +137,14 @@ impl Ledger {
 }
 
 impl Budget {
-    /// Without a limit it takes 3/4 of the machine or container.
+    /// The default limit is 3/4 of the memory of the machine or container.
     pub fn new(limit: Option<u64>) -> Self {
         let limit = limit.unwrap_or_else(|| available_memory() / 4 * 3);
         Self { limit, ledger: Mutex::default() }
     }
 
-    /// A new account. That of a copy which takes over starts with what its `original` had before
-    /// its script.
+    /// Opens an account. For a copy that takes over, `original` is the account of the interpreter
+    /// that it replaces, and the new account starts with the usage from before the script.
     pub fn open(&self, original: Option<Key>) -> Key {
         let mut ledger = self.ledger.lock();
         let held = original.and_then(|key| ledger.accounts.get(&key)).map(|old| old.before);
@@ -166,11 +173,12 @@ impl Budget {
         });
     }
 
-    /// Returns false if the script must give way, though it has ended.
+    /// Marks the account as idle. Returns false instead if it was already chosen to be stopped,
+    /// which still applies although the script has ended.
     pub fn script_ended(&self, key: Key) -> bool {
         let end = |account: &mut Account| {
             if !account.must_give_way {
-                // The pages that only the old copy had go with it.
+                // The old copy is about to be dropped, which frees the pages that only it held.
                 account.held.correction = account.held.correction.min(0);
                 (account.is_running, account.before) = (false, account.held);
             }
@@ -179,7 +187,7 @@ impl Budget {
         self.ledger.lock().update(key, end).unwrap_or(true)
     }
 
-    /// The waker is woken when that may have changed.
+    /// Whether the account was chosen to be stopped. `driver` is woken if it is chosen later.
     pub fn must_give_way(&self, key: Key, driver: &Waker) -> bool {
         let ask = |account: &mut Account| {
             if !account.driver.as_ref().is_some_and(|known| known.will_wake(driver)) {
@@ -190,15 +198,18 @@ impl Budget {
         self.ledger.lock().update(key, ask).unwrap_or(false)
     }
 
-    /// Below half of the limit, even copies that share nothing with their interpreters would fit.
+    /// Whether resident memory is over half of the limit. Below that, the total fits even if no
+    /// copy shares a page with its interpreter.
     pub fn is_near_limit(&self) -> bool {
         self.ledger.lock().resident > self.limit / 2
     }
 
-    /// Whether its figure is too rough for how near all are to the limit.
+    /// Whether the account needs an exact measurement, because the total is near the limit and the
+    /// account's last exact figure is missing or stale.
     pub fn wants_exact(&self, key: Key) -> bool {
         let is_stale = |account: &Account| {
-            // While scripts grow the host has little processor time, and needs it to stop them.
+            // A single process that is growing is not measured exactly. While scripts grow, the
+            // host has little processor time, and needs that time to stop them.
             let is_growing = account.grew.is_some_and(|grew| grew.elapsed() < EXACT_INTERVAL);
             !(is_growing && account.processes == 1)
                 && account
@@ -208,8 +219,9 @@ impl Budget {
         self.is_near_limit() && self.ledger.lock().accounts.get(&key).is_some_and(is_stale)
     }
 
-    /// Notes a quick measurement of an interpreter and its descendants. The last correction holds
-    /// while their number does. Otherwise they count for the `least` that they can have.
+    /// Records a quick measurement of an interpreter and its descendants. The correction from the
+    /// last exact measurement is kept while the number of processes is unchanged. Without one, the
+    /// account counts as `least`, a lower bound on its memory.
     pub fn record(&self, key: Key, processes: usize, resident: u64, least: u64) {
         self.change(key, |account| {
             if account.processes != processes {
@@ -225,14 +237,15 @@ impl Budget {
     pub fn record_exact(&self, key: Key, held: Usage) {
         self.change(key, |account| {
             if !account.is_running {
-                account.before.correction = held.correction; // A better figure is no growth.
+                account.before.correction = held.correction; // A remeasurement is not growth.
             }
             account.hold(held);
             account.measured_exactly = Some(Instant::now());
         });
     }
 
-    /// It measures nothing more before it chooses, as the others go on growing meanwhile.
+    /// Changes an account and, if the total is then over the limit, chooses accounts to stop. It
+    /// does not measure again first, because the other runners would go on growing meanwhile.
     fn change(&self, key: Key, change: impl FnOnce(&mut Account)) {
         let mut ledger = self.ledger.lock();
         ledger.update(key, change);
@@ -248,7 +261,8 @@ impl Budget {
 mod tests {
     use super::*;
 
-    /// Each is `(is_running, MiB before, MiB now, seconds since it grew)`. Returns those chosen.
+    /// Returns the keys of the accounts that are chosen to be stopped. Each account is given as
+    /// `(is_running, MiB before, MiB now, seconds since it grew)`.
     fn chosen(limit: u64, accounts: &[(bool, u64, u64, u64)]) -> Vec<Key> {
         let (mut ledger, now) = (Ledger::default(), Instant::now() + Duration::from_secs(1000));
         for (key, &(is_running, before, held, since)) in (0..).zip(accounts) {
@@ -260,7 +274,7 @@ mod tests {
             ledger.total += held.bytes();
             ledger.resident += held.resident;
         }
-        // A second look must not choose more.
+        // A second call must not choose more accounts.
         (0..2).for_each(|_| ledger.choose(limit << 20, now));
         (0..accounts.len() as Key).filter(|key| ledger.accounts[key].must_give_way).collect()
     }

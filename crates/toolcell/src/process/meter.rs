@@ -42,7 +42,8 @@ impl Meter {
         Self::with(budget.open(None), settings, budget)
     }
 
-    /// For the copy that takes over. This one counts no more, though a sample may still hold it.
+    /// Returns the meter for the copy that takes over. The old meter's account is closed now,
+    /// because a sample in progress may keep the old meter alive.
     pub fn hand_over(&self) -> Self {
         let key = self.budget.open(Some(self.key));
         self.budget.close(self.key);
@@ -71,12 +72,13 @@ impl Meter {
         Ok(())
     }
 
-    /// Fails once it must give way because all runners together hold too much.
+    /// Fails once this runner is chosen to be stopped because all runners together hold too much.
     pub fn check_total(&self, driver: &Waker) -> Result<(), Limit> {
         if self.budget.must_give_way(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
     }
 
-    /// Whether nothing of it has run since the last sample, so that it cannot have grown.
+    /// Whether a sample can be skipped: the interpreter had no descendants at the last sample and
+    /// has not run since, so it cannot have grown, and no exact measurement is due.
     pub fn is_dormant(&self, pid: Pid) -> bool {
         let lone = *self.lone.lock();
         lone.is_some()
@@ -93,7 +95,8 @@ impl Meter {
         self.budget.count()
     }
 
-    /// Checks the interpreter and its descendants. It may block for as long as they are large.
+    /// Checks the interpreter and its descendants against the limits. This blocks, for a time that
+    /// grows with their number and their memory.
     pub fn sample(&self, pids: Pids) -> Result<(), Limit> {
         let pid = pids.interpreter;
         let processes = self.settings.process_limit;
@@ -115,11 +118,12 @@ impl Meter {
         let each = measure(&tree, usage::anonymous_memory)?;
         self.check_memory(each[0])?;
         let resident = self.record(pids, &each);
-        // Forks share most pages, so the quick figure is too high. Near a limit it will not do.
+        // Forks share most pages, so the sum of resident sizes is too high. Near a limit, the
+        // slower proportional size is measured.
         if resident > self.settings.memory_limit || self.budget.wants_exact(self.key) {
             let own = measure(&tree, usage::proportional_memory)?.iter().sum();
             let copy: u64 = measure(pids.copy.as_slice(), usage::proportional_memory)?.iter().sum();
-            // Read again, as it may have grown much while it was measured.
+            // The resident size is read again, as it may have grown during the slow measurement.
             let later: u64 = measure(&tree, usage::anonymous_memory)?.iter().sum();
             self.budget.record_exact(self.key, Usage::new(resident.max(later), own + copy));
             self.check_memory(own)?;
@@ -127,7 +131,7 @@ impl Meter {
         Ok(())
     }
 
-    /// Takes each process's resident memory, and returns the sum.
+    /// Records the resident memory of `each` process in the budget, and returns the sum.
     fn record(&self, pids: Pids, each: &[u64]) -> u64 {
         let template = || usage::anonymous_memory(pids.template).unwrap_or(0);
         let inherited = *self.inherited.get_or_init(template);

@@ -1,7 +1,7 @@
 //! Temporary folders: made privately, kept from cleaners of old files, and removed at the end.
 //!
-//! The host locks its root folder while it lives. That tells other runtimes not to sweep it, and systemd's
-//! cleaner also passes over a locked folder.
+//! The host holds a lock on its root folder while it lives. The lock tells other runtimes not to
+//! remove the folder as abandoned, and systemd's cleaner also skips a locked folder.
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
@@ -17,7 +17,8 @@ use toolcell_protocol::folders::{entries, is_own, kept_prefix, remove, remove_ab
 use crate::linux::files::open_folder;
 
 const ROOT_PREFIX: &str = "toolcell-";
-/// Made in a root once it is locked. A folder without it is never swept, whatever its name.
+/// The name of a file that is made in a root folder once the folder is locked. A folder without
+/// this file is never removed as abandoned, whatever its name.
 const MARKER: &str = "toolcell-runtime";
 
 #[derive(Debug)]
@@ -28,11 +29,11 @@ pub struct Folder {
 
 #[derive(Debug)]
 enum Kind {
-    /// With its lock, if the file system has locks.
+    /// A runtime's top folder. It holds the folder's lock, if the file system has locks.
     Root(Mutex<Option<OwnedFd>>),
-    /// Within this root.
+    /// A folder inside the given root, which it keeps from being removed.
     Inner(Arc<Folder>),
-    /// It is removed only if it is empty.
+    /// A folder beside the root, which is removed only if it is empty.
     Kept,
 }
 
@@ -61,7 +62,7 @@ impl Folder {
         Ok(Arc::new(Self { path, kind: Kind::Kept }))
     }
 
-    /// Makes it again if a cleaner of temporary files has removed it.
+    /// Makes the folder again if a cleaner of temporary files has removed it.
     pub fn restore(&self) -> io::Result<()> {
         if let Kind::Inner(root) = &self.kind {
             root.restore()?;
@@ -69,7 +70,8 @@ impl Folder {
         if is_own(&self.path) {
             return Ok(());
         }
-        // Its name is known by now, so another user may have taken it.
+        // The folder's name is no longer secret, so another user may have created that path. An
+        // existing folder is accepted only if it is this user's own.
         let made = DirBuilder::new().mode(0o700).create(&self.path);
         made.or_else(|error| if is_own(&self.path) { Ok(()) } else { Err(error) })?;
         if let Kind::Root(lock) = &self.kind {
@@ -78,7 +80,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Removes what killed hosts of this user have left beside this root.
+    /// Removes the root folders that this user's killed hosts have left beside this one.
     pub fn sweep_siblings(&self) -> io::Result<()> {
         let within = parent(&self.path);
         let is_named = |name: &PathBuf| name.to_string_lossy().starts_with(ROOT_PREFIX);
@@ -103,7 +105,8 @@ impl Drop for Folder {
         if let Kind::Root(_) = self.kind {
             fs::remove_file(self.path.join(MARKER)).ok();
         }
-        // An empty folder goes without a descriptor, of which the host may have none left.
+        // `remove_dir` is tried first because it needs no descriptor, and the host may have none
+        // left.
         if fs::remove_dir(&self.path).is_err() && !matches!(self.kind, Kind::Kept) {
             warn_of_failure(&self.path, remove(&self.path));
         }
@@ -119,7 +122,8 @@ fn lock(root: &Path) -> Option<OwnedFd> {
     rustix::fs::flock(&opened, FlockOperation::NonBlockingLockExclusive).ok().map(|()| opened)
 }
 
-/// A root that cannot be locked stays unmarked, as it would be swept while it is in use.
+/// Locks a root and makes its marker file. A root that cannot be locked gets no marker, because
+/// other runtimes could then remove it as abandoned while it is in use.
 fn lock_and_mark(root: &Path) -> Option<OwnedFd> {
     lock(root).inspect(|_| drop(File::create(root.join(MARKER))))
 }

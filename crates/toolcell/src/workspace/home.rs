@@ -1,4 +1,4 @@
-//! The two folders of one runner.
+//! The two folders of one runner: its workspace and its scratch folder.
 
 use std::io;
 use std::path::Path;
@@ -9,13 +9,14 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_NOW};
 
 use super::{Folder, Hold, Workspace};
 
-/// Cleaners of temporary files go by age, and count in days.
+/// The age at which a temporary folder's times are refreshed. Cleaners of temporary files remove
+/// what is days old, so this is ample.
 const TOUCH_AFTER: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
 pub struct Home {
     pub workspace: Workspace,
-    /// Its `HOME` and `TMPDIR`.
+    /// The folder that scripts get as `HOME` and `TMPDIR`.
     scratch: Workspace,
 }
 
@@ -32,12 +33,13 @@ impl Home {
         [self.workspace.path(), self.scratch.path()]
     }
 
-    /// Makes whichever folder something outside has removed.
+    /// Makes either folder again if something outside has removed it.
     pub fn restore(&self) -> io::Result<()> {
         self.workspace.restore().and_then(|()| self.scratch.restore())
     }
 
-    /// `None` if a folder is gone. It also keeps temporary folders that are in use from looking old.
+    /// Returns the folders' identity, or `None` if one is gone. It also refreshes the times of
+    /// temporary folders, so that a cleaner does not take them for unused.
     pub fn visit(&self) -> Option<Identity> {
         Some([visit(&self.workspace)?, visit(&self.scratch)?])
     }

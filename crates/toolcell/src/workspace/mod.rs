@@ -21,14 +21,15 @@ pub(crate) use home::{Home, Identity};
 use crate::linux::files::{open_exactly, open_folder};
 use crate::units::size;
 
-/// The most that [`Workspace::read`] holds in memory. A script can make a huge sparse file for free.
+/// The most that [`Workspace::read`] holds in memory. A script can make a huge sparse file for
+/// free.
 const READ_LIMIT: u64 = 1 << 30;
 
 /// The folder that is a script's working directory. It outlasts the interpreter.
 ///
 /// Clones share the folder. A temporary one is removed when its last user is gone, unless it has
-/// files and [`keep_workspaces`](crate::Settings::keep_workspaces) is set. One that the host named is
-/// never removed. Paths are relative to the folder and may not leave it.
+/// files and [`keep_workspaces`](crate::Settings::keep_workspaces) is set. One that the host named
+/// is never removed. Paths are relative to the folder and may not leave it.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     path: Arc<Path>,
@@ -39,7 +40,7 @@ pub struct Workspace {
 enum Hold {
     Named,
     Temporary(Arc<Folder>),
-    /// A temporary folder that only other values keep.
+    /// A temporary folder that this value does not keep from being removed.
     Borrowed(Weak<Folder>),
 }
 
@@ -78,7 +79,8 @@ impl Workspace {
         Self { path: self.path.clone(), hold }
     }
 
-    /// The opposite of [`Self::borrowed`], as long as the folder has a user.
+    /// Undoes [`Self::borrowed`]: the result keeps a temporary folder from being removed, unless
+    /// its last user is already gone.
     pub(crate) fn held(&self) -> Self {
         match &self.hold {
             Hold::Borrowed(folder) => folder.upgrade().map_or_else(|| self.clone(), Self::from),
@@ -95,7 +97,7 @@ impl Workspace {
         }
     }
 
-    /// Its absolute path.
+    /// The folder's absolute path.
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -113,8 +115,8 @@ impl Workspace {
         self.create(path.as_ref(), OFlags::APPEND).map_err(|error| naming(path.as_ref(), error))
     }
 
-    /// Makes a new file at this path or, if that is taken, beside it with a number. It returns the
-    /// path that it used.
+    /// Makes a new file at this path or, if that is taken, with a number added to its name, as in
+    /// `a-2.txt`. Returns the path that was used, and the file.
     pub fn create_new(&self, path: impl AsRef<Path>) -> io::Result<(PathBuf, File)> {
         let path = path.as_ref();
         let stem = path.file_stem().unwrap_or_default().display();
@@ -174,8 +176,9 @@ impl Workspace {
         Ok(files)
     }
 
-    /// Visits the regular files, level by level, passing over each name that is not `wanted`.
-    /// Returns false if it ended early, as there are more entries than the `most`.
+    /// Visits the regular files breadth first, and skips each file or folder whose name is not
+    /// `wanted`. Returns false if the walk stopped early because there are more than `most`
+    /// entries.
     pub(crate) fn walk(
         &self,
         mut most: usize,

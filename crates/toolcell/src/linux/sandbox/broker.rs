@@ -1,7 +1,8 @@
 //! Answers the system calls that neither Landlock nor a filter can judge.
 //!
-//! A call is let through only on the strength of its registers. One that names a file is carried
-//! out here instead, because the caller could change its memory after a check.
+//! A call may continue only if the decision rests on its register arguments alone. A call that
+//! names a file is carried out here instead, because the caller could change the path in its memory
+//! after a check.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -20,7 +21,8 @@ pub fn spawn(listener: OwnedFd, template: Pid, scope: Scope) -> io::Result<Abort
     let listener = reactor::watch(listener, Interest::READABLE)?;
     Ok(AbortOnDropHandle::new(tokio::spawn(async move {
         while let Ok(mut ready) = listener.readable().await {
-            // Receiving blocks if nothing is there, whatever the descriptor's flags.
+            // Receiving a notification blocks if none is pending, even on a non-blocking
+            // descriptor, so the listener is polled first.
             let mut state = [PollFd::new(&listener, PollFlags::IN)];
             match rustix::event::poll(&mut state, Some(&Timespec::default()))
                 .map(|_| state[0].revents())
@@ -75,7 +77,8 @@ fn answer(listener: &OwnedFd, template: Pid, scope: &Scope) {
 
 /// Whether the caller may act on a process, a thread or, if negative, a process group.
 fn reach(template: Pid, caller: Pid, target: i32) -> Result<(), Errno> {
-    // Its own group holds only the runner's processes, as the runner has a session to itself.
+    // A target of 0 is the caller or its own process group. That group holds only the runner's
+    // processes, because each runner has a Unix session to itself.
     if target == 0 || target == caller as i32 {
         return Ok(());
     }
@@ -91,7 +94,7 @@ fn reach(template: Pid, caller: Pid, target: i32) -> Result<(), Errno> {
     };
     match is_own {
         true => Ok(()),
-        // Code that stops its children expects this error of one that has gone.
+        // Code that stops its children expects ESRCH for a child that is already gone.
         false if target != -1 && procfs::stat(target.unsigned_abs()).is_none() => Err(Errno::SRCH),
         false => Err(Errno::PERM),
     }

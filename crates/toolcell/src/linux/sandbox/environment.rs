@@ -1,5 +1,5 @@
-//! The environment variables of the template and of scripts. The allowlist holds with the sandbox
-//! off too.
+//! The environment variables of the template and of scripts. Only allowlisted variables of the host
+//! are passed on, even when the sandbox is off.
 
 use std::collections::BTreeMap;
 use std::env;
@@ -19,21 +19,23 @@ fn given(settings: &Settings) -> impl Iterator<Item = (OsString, OsString)> {
     settings.env.iter().map(|(name, value)| (name.into(), value.into()))
 }
 
-/// Forks inherit the template's memory, so it must not be started with a secret either.
+/// The environment that the template starts with. Interpreters inherit the template's memory, so
+/// the host's secrets must be kept out of this environment too.
 pub fn launch_environment(settings: &Settings) -> Environment {
     let mut environment = inherited(&[policy::SCRIPT_VARIABLES, policy::LAUNCH_VARIABLES].concat());
     environment.extend(given(settings));
     environment
 }
 
-/// Each interpreter adds its own `HOME` and `TMPDIR`.
+/// The environment of scripts. Each interpreter adds its own `HOME` and `TMPDIR`.
 pub fn script_environment(
     settings: &Settings,
     python: &Python,
     confinement: Option<&Confinement>,
 ) -> Environment {
     let mut environment = inherited(policy::SCRIPT_VARIABLES);
-    // A script's `python3` is its own, and a shell must not find a program that it may not run.
+    // The interpreter's folder comes first in `PATH`, so that `python3` is the script's own Python.
+    // Unreadable folders are left out, so that a shell does not find a program that it may not run.
     let path = environment.get(&OsString::from("PATH")).cloned().unwrap_or("/usr/bin:/bin".into());
     let folders =
         python.executable.parent().map(Into::into).into_iter().chain(env::split_paths(&path));

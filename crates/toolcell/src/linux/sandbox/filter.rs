@@ -9,34 +9,36 @@ use seccompiler::{
 };
 use toolcell_protocol::Filters;
 
-/// What happens to these calls when the test holds. When it does not, they are allowed, except
-/// that an `Allow` rule allows nothing else.
+/// The verdict for the listed system calls when the test holds. When the test fails, a `Refuse` or
+/// `Broker` rule allows the call, and an `Allow` rule does not.
 pub struct Rule(pub Verdict, pub Test, pub &'static [c_long]);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Allow,
-    /// With this errno.
+    /// The call fails with this errno.
     Refuse(c_int),
-    /// The host decides.
+    /// The call waits for the broker in the host to decide.
     Broker,
 }
 
-/// A test of the low 32 bits of the numbered argument, which is all that the kernel reads of an `int`.
+/// A test of a system call's argument, which is given by its index. Only the low 32 bits are
+/// compared, because the kernel reads no more of an `int`.
 #[derive(Clone, Copy)]
 pub enum Test {
     Always,
     Equal(u8, c_int),
     Unequal(u8, c_int),
-    /// The argument, a mask, and the value under the mask.
+    /// Holds the argument's index, a mask, and the value that the masked argument must equal.
     Bits(u8, c_int, c_int),
     AnyOf(&'static [Test]),
-    /// Both hold.
+    /// Both tests must hold.
     When(&'static Test, &'static Test),
 }
 
 impl Test {
-    /// As alternatives, each of conditions that must all hold. None at all means always.
+    /// Expands the test to a list of alternatives, each a list of conditions that must all hold. An
+    /// empty list of alternatives matches every call.
     fn alternatives(self) -> Result<Vec<Vec<SeccompCondition>>, BackendError> {
         let word = |value: c_int| u64::from(value as u32);
         let single = |argument, operator, value| {
@@ -70,8 +72,7 @@ impl Test {
     }
 }
 
-/// One filter for each verdict. The kernel runs them all and takes the
-/// strictest answer.
+/// Compiles one filter for each verdict. The kernel runs them all and takes the strictest answer.
 pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Filters, BackendError> {
     let mut filters: BTreeMap<Verdict, BTreeMap<c_long, Vec<SeccompRule>>> = BTreeMap::new();
     for &Rule(verdict, test, calls) in rules {
@@ -90,7 +91,8 @@ pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Filters, Bac
                 .extend(tests.iter().cloned());
         }
     }
-    // seccompiler has no action for a listener, so this one stands in for it and is replaced.
+    // seccompiler has no action that notifies a listener, so `Trace` is compiled as a placeholder
+    // and then replaced with `SECCOMP_RET_USER_NOTIF`.
     let stand_in = || SeccompAction::Trace(0);
     let compile = |(verdict, calls)| {
         let (otherwise, on_match) = match verdict {

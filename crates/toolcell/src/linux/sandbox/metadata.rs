@@ -35,7 +35,8 @@ fn errno(error: io::Error) -> Errno {
     Errno::from_io_error(&error).unwrap_or(Errno::FAULT)
 }
 
-/// Carries out the call. `still_waits` tells that `thread` has not passed to another process.
+/// Carries out a system call for `thread`. `still_waits` tells whether the thread is still blocked
+/// in the call, which proves that its id has not been reused by another process.
 pub fn change(
     thread: Pid,
     call: c_long,
@@ -73,7 +74,8 @@ pub fn change(
     apply(&file, change, scope)
 }
 
-/// The host may be root, and must not lend its capabilities.
+/// Makes the change. The host may be root, so this refuses what only root's capabilities would
+/// allow, such as changing another user's file.
 fn apply(file: &OwnedFd, change: Change, scope: &Scope) -> Result<()> {
     let stat = rustix::fs::fstat(file)?;
     let kind = FileType::from_raw_mode(stat.st_mode);
@@ -153,7 +155,8 @@ impl Caller {
         if length == 0 && flags & AT_EMPTY_PATH != 0 {
             return self.descriptor(folder);
         }
-        // The C library names a descriptor so, for a chmod that does not follow links.
+        // For a chmod that does not follow links, the C library passes `/proc/self/fd/N`. That
+        // means the caller's descriptor, but opening the path here would find the host's.
         if let Some(descriptor) =
             path.to_str().and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok())
         {

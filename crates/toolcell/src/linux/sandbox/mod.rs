@@ -26,19 +26,21 @@ use crate::cause::{SandboxFault, Source, StartFailure};
 use crate::installation::Python;
 use crate::settings::{Sandbox, Setting, Settings};
 
-/// Pinned, so that every kernel from 5.19 enforces the same policy, and tests on any cover all.
+/// The Landlock ABI is pinned, so that every kernel from 5.19 on enforces the same policy, and a
+/// test on one kernel holds for the others.
 const LANDLOCK: ABI = ABI::V2;
 
 /// A file or folder that scripts may use, beside their workspace and scratch folder.
 #[derive(Debug)]
 pub struct Grant {
-    /// With its links resolved.
+    /// The path, with its symbolic links resolved.
     pub path: PathBuf,
     /// Whether scripts may also write there.
     pub writable: bool,
-    /// Why they may.
+    /// Why scripts have this access.
     pub reason: &'static str,
-    /// Held open, so that no script can put a link in its place for a later interpreter.
+    /// The path is held open, so that a script cannot replace it with a link and thereby redirect
+    /// the grant of a later interpreter.
     opened: OwnedFd,
     is_folder: bool,
 }
@@ -65,9 +67,11 @@ impl Grant {
 #[derive(Debug)]
 pub struct Confinement {
     grants: Vec<Grant>,
-    /// The paths of `allow_write`. The metadata of `/dev/null` is not a script's to change.
+    /// The paths of the `allow_write` setting, where the broker may change metadata. They are kept
+    /// apart from `grants` because `/dev/null` is writable too, but its metadata must not change.
     allow_write: Vec<PathBuf>,
-    /// What Python would run, unconfined, at its next start.
+    /// The paths that Python loads code from, unconfined, at its next start. No writable folder may
+    /// contain one.
     trusted: Vec<PathBuf>,
     filters: Filters,
     file_limit: u64,
@@ -101,7 +105,8 @@ impl Confinement {
                 paths.iter().for_each(|path| grant_existing(path.as_ref(), writable, reason));
             }
         }
-        // Other folders on the import path are not granted: an editable project has its secrets.
+        // Other folders on the import path are not granted: an editable install points to a
+        // project's own folder, which may hold secrets.
         let installed = python
             .prefixes
             .iter()
@@ -153,7 +158,7 @@ impl Confinement {
         Ok(confinement)
     }
 
-    /// Everything that scripts may use beside their own two folders.
+    /// Everything that scripts may use beside their workspace and scratch folder.
     pub fn grants(&self) -> &[Grant] {
         &self.grants
     }
@@ -178,7 +183,7 @@ impl Confinement {
         }
     }
 
-    /// The Landlock ruleset for an interpreter of this runner.
+    /// Builds an interpreter's Landlock ruleset. `folders` are its workspace and scratch folder.
     pub(crate) fn ruleset(&self, folders: [&Path; 2]) -> Result<OwnedFd, StartFailure> {
         let mut own = Vec::new();
         for folder in folders {
@@ -208,7 +213,7 @@ impl Confinement {
     }
 }
 
-/// Resolves the links in a path, though its end may not exist yet.
+/// Resolves the symbolic links in a path whose last components may not exist yet.
 fn resolve(path: &Path) -> Option<PathBuf> {
     path.ancestors().find_map(|existing| {
         Some(existing.canonicalize().ok()?.join(path.strip_prefix(existing).ok()?))

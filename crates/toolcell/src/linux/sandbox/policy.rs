@@ -6,11 +6,12 @@ use super::filter::Test::{Always, AnyOf, Bits, Equal, Unequal, When};
 use super::filter::Verdict::{Allow, Broker, Refuse};
 use super::filter::{Rule, Test};
 
-/// Paths, and the reason for them. Those that do not exist are skipped.
+/// Groups of paths, each with the reason for granting it. Paths that do not exist are skipped.
 pub type Paths = &'static [(&'static [&'static str], &'static str)];
 
-/// Not all of `/usr`: applications and their secrets live in `/usr/src` and `/usr/local/etc`.
-/// Not all of `/proc`: it shows every process's command line.
+/// What every script may read. `/usr` is not granted whole, because applications and their secrets
+/// live in `/usr/src` and `/usr/local/etc`. Nor is `/proc`, because it shows every process's
+/// command line.
 pub const READ: Paths = &[
     (
         &[
@@ -99,15 +100,17 @@ pub const READ_WITH_NETWORK: Paths = &[(
     "name lookup, where the network is allowed",
 )];
 
-/// Not the whole prefix, which can be `/usr`, `~/.local` or a project's own folder.
+/// What scripts may read within a Python prefix. The whole prefix is not granted, because it can be
+/// `/usr`, `~/.local` or a project's own folder.
 pub const READ_IN_PYTHON_PREFIX: &[&str] =
     &["bin", "lib", "lib64", "include", "pyvenv.cfg", "share/zoneinfo", "ssl/cacert.pem"];
 
-/// The host's variables that scripts get.
+/// The host's environment variables that scripts inherit.
 pub const SCRIPT_VARIABLES: &[&str] =
     &["PATH", "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "LD_LIBRARY_PATH"];
 
-/// Those that a shim or an unusual installation also needs in order to start.
+/// Further variables that only the template's launch inherits. A shim or an unusual installation
+/// needs them in order to start.
 pub const LAUNCH_VARIABLES: &[&str] = &[
     "HOME",
     "PYTHONHOME",
@@ -136,7 +139,8 @@ const fn flag(argument: u8, flag: c_int) -> Test {
     Bits(argument, flag, flag)
 }
 
-/// Tests of an `open`, given where its flags and its mode are.
+/// Matches the `open` calls that must be refused, given the indexes of the flags and mode
+/// arguments.
 macro_rules! unsafe_open {
     ($flags:literal, $mode:literal) => {
         AnyOf(&[
@@ -157,13 +161,14 @@ macro_rules! set_id {
     };
 }
 
-/// A refusal outranks the broker, and both outrank an allowance. A call that no rule names fails
-/// with ENOSYS, so that programs fall back as they do on an older kernel. Among those are ptrace,
-/// io_uring, System V IPC, keyrings, inotify, mounts, `memfd_create` (memory that no sample sees),
-/// and `clone3` and `openat2` (their flags are out of a filter's sight).
+/// The rules for system calls. `Refuse` outranks `Broker`, and both outrank `Allow`. A call that no
+/// rule names fails with ENOSYS, so that programs fall back as they do on an older kernel. Among
+/// those are ptrace, io_uring, System V IPC, keyrings, inotify, mounts, `memfd_create` (its memory
+/// would escape the memory limit's sampling), and `clone3` and `openat2` (their flags are behind a
+/// pointer, which a filter cannot follow).
 #[rustfmt::skip]
 pub const CALLS: &[Rule] = &[
-    // They act on descriptors that are open already.
+    // These calls act on descriptors that are open already.
     Rule(Allow, Always, &[
         SYS_read, SYS_write, SYS_readv, SYS_writev, SYS_pread64, SYS_pwrite64, SYS_preadv,
         SYS_pwritev, SYS_preadv2, SYS_pwritev2, SYS_lseek, SYS_close, SYS_close_range, SYS_dup,
@@ -171,23 +176,23 @@ pub const CALLS: &[Rule] = &[
         SYS_ftruncate, SYS_fadvise64, SYS_readahead, SYS_getdents64, SYS_sendfile, SYS_splice,
         SYS_tee, SYS_copy_file_range, SYS_fchdir,
     ]),
-    // Landlock checks their paths.
+    // Landlock checks the paths of these calls.
     Rule(Allow, Always, &[
         SYS_openat, SYS_mkdirat, SYS_mknodat, SYS_unlinkat, SYS_renameat2, RENAMEAT, SYS_linkat,
         SYS_symlinkat, SYS_execve, SYS_execveat,
     ]),
-    // They tell a file's metadata, but nothing of its contents.
+    // These calls reveal a file's metadata, but nothing of its contents.
     Rule(Allow, Always, &[
         SYS_newfstatat, SYS_statx, SYS_statfs, SYS_faccessat, SYS_faccessat2, SYS_readlinkat,
         SYS_chdir, SYS_getcwd,
     ]),
-    // The process's own memory.
+    // These calls manage the process's own memory.
     Rule(Allow, Always, &[
         SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_msync,
         SYS_mincore, SYS_mlock, SYS_munlock, SYS_mbind, SYS_get_mempolicy, SYS_set_mempolicy,
         SYS_membarrier,
     ]),
-    // Its own threads, children and signal handling.
+    // These calls manage the process's own threads, children and signal handling.
     Rule(Allow, Always, &[
         SYS_clone, SYS_exit, SYS_exit_group, SYS_wait4, SYS_waitid, SYS_pidfd_open, SYS_futex,
         SYS_set_tid_address, SYS_set_robust_list, SYS_rseq, SYS_sched_yield, SYS_setsid,
@@ -195,7 +200,7 @@ pub const CALLS: &[Rule] = &[
         SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait, SYS_sigaltstack, SYS_signalfd4,
         SYS_restart_syscall,
     ]),
-    // Waiting and time.
+    // These calls wait for events, read clocks and set timers.
     Rule(Allow, Always, &[
         SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait,
         SYS_epoll_pwait2, SYS_eventfd2, SYS_pipe2, SYS_nanosleep, SYS_clock_nanosleep,
@@ -203,7 +208,7 @@ pub const CALLS: &[Rule] = &[
         SYS_timer_create, SYS_timer_settime, SYS_timer_gettime, SYS_timer_getoverrun,
         SYS_timer_delete, SYS_timerfd_create, SYS_timerfd_settime, SYS_timerfd_gettime,
     ]),
-    // Questions with harmless answers.
+    // These calls only read harmless facts, such as ids and scheduling settings.
     Rule(Allow, Always, &[
         SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_getsid, SYS_getuid, SYS_geteuid,
         SYS_getgid, SYS_getegid, SYS_getresuid, SYS_getresgid, SYS_getgroups, SYS_capget,
@@ -211,19 +216,20 @@ pub const CALLS: &[Rule] = &[
         SYS_getpriority, SYS_ioprio_get, SYS_sched_getaffinity, SYS_sched_getparam,
         SYS_sched_getscheduler, SYS_sched_get_priority_max, SYS_sched_get_priority_min,
     ]),
-    // Without capabilities they can only give something up.
+    // A process without capabilities can only give up privileges with these calls.
     Rule(Allow, Always, &[
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid,
         SYS_setgroups, SYS_capset, SYS_landlock_create_ruleset, SYS_landlock_add_rule,
         SYS_landlock_restrict_self,
     ]),
-    // They work only on the sockets that the rules below let a script make.
+    // These calls work only on the sockets that the rules below let a script make.
     Rule(Allow, Always, &[
         SYS_socketpair, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_sendmmsg,
         SYS_recvmmsg, SYS_shutdown, SYS_getsockname, SYS_getpeername, SYS_getsockopt,
         SYS_setsockopt, SYS_listen, SYS_accept, SYS_accept4,
     ]),
-    // Any other request could change a file's attributes through a read-only descriptor.
+    // Only these ioctl requests are allowed, because others could change a file's attributes
+    // through a read-only descriptor.
     Rule(Allow, AnyOf(&[
         Equal(1, TCGETS as c_int), Equal(1, TCGETS2 as c_int), Equal(1, TIOCGWINSZ as c_int),
         Equal(1, TIOCGPGRP as c_int), Equal(1, FIONREAD as c_int), Equal(1, FIONBIO as c_int),
@@ -234,15 +240,17 @@ pub const CALLS: &[Rule] = &[
     // setuid file would lend the host's identity to whoever ran it.
     Rule(Refuse(EACCES), unsafe_open!(2, 3), &[SYS_openat]),
     Rule(Refuse(EACCES), set_id!(2), &[SYS_mknodat]),
-    // A datagram pair can send to any named socket of the machine.
+    // Only connection-oriented Unix pairs are allowed, because a datagram socket can send to any
+    // named socket on the machine.
     Rule(Refuse(EACCES), AnyOf(&[
         Unequal(0, AF_UNIX), Bits(1, 0xf, SOCK_DGRAM), Bits(1, 0xf, SOCK_RAW),
     ]), &[SYS_socketpair]),
-    // An owner is sent signals, and a lease holds up whoever else opens the file.
+    // A descriptor's owner, which can be any process, is sent signals. A lease blocks other
+    // processes that open the file.
     Rule(Refuse(EACCES), AnyOf(&[Equal(1, F_SETOWN), Equal(1, F_SETOWN_EX), Equal(1, F_SETLEASE)]), &[SYS_fcntl]),
     // A user namespace would hand back every capability.
     Rule(Refuse(EACCES), AnyOf(&NEW_NAMESPACES), &[SYS_clone]),
-    // The other targets are whole groups and users.
+    // Only a single process may be the target. The other kinds are whole process groups and users.
     Rule(Refuse(EACCES), Unequal(0, PRIO_PROCESS as c_int), &[SYS_setpriority]),
     Rule(Refuse(EACCES), Unequal(0, IOPRIO_WHO_PROCESS), &[SYS_ioprio_set]),
     // Landlock does not check extended attributes. Programs that copy files accept this error.
@@ -253,35 +261,40 @@ pub const CALLS: &[Rule] = &[
     ]),
     // Python 3.14's `Path.copy` falls back on plain copying only after this error.
     Rule(Refuse(EOPNOTSUPP), Equal(1, FICLONE as c_int), &[SYS_ioctl]),
-    // Reserving space would fill a disk at once, past the file size limit. libc falls back.
+    // Preallocating space could fill a disk at once, past the file size limit. After this error,
+    // `posix_fallocate` in libc falls back on writing.
     Rule(Refuse(EOPNOTSUPP), Always, &[SYS_fallocate]),
-    // Such memory would be missing from a rollback copy.
+    // Memory that is marked with this advice would be missing from a rollback copy, which is a
+    // fork.
     Rule(Refuse(EINVAL), AnyOf(&[Equal(2, MADV_DONTFORK), Equal(2, MADV_WIPEONFORK)]), &[SYS_madvise]),
 
-    // Landlock does not check these. The broker makes the change if the script may write the file.
+    // Landlock does not check these calls. The broker makes the change itself if the script may
+    // write the file.
     Rule(Broker, Always, &[SYS_fchmod, SYS_fchmodat, SYS_fchown, SYS_fchownat, SYS_utimensat, SYS_truncate]),
-    // The broker lets these reach the runner's own processes only.
+    // The broker lets these calls target only the runner's own processes.
     Rule(Broker, Always, &[SYS_kill, SYS_tkill, SYS_tgkill, SYS_rt_sigqueueinfo, SYS_rt_tgsigqueueinfo]),
     Rule(Broker, Unequal(0, 0), &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setparam, SYS_sched_setscheduler]),
     Rule(Broker, Unequal(1, 0), &[SYS_setpriority, SYS_ioprio_set]),
-    // The broker refuses it: with a listener of its own, a script could answer in the broker's place.
+    // The broker refuses a new seccomp listener, with which a script could answer calls in the
+    // broker's place.
     Rule(Broker, flag(1, SECCOMP_FILTER_FLAG_NEW_LISTENER as c_int), &[SYS_seccomp]),
 ];
 
 #[rustfmt::skip]
 pub const CALLS_WITHOUT_NETWORK: &[Rule] = &[
-    // No family at all: a Unix socket would reach the machine's daemons.
+    // No address family is allowed, because even a Unix socket would reach the machine's daemons.
     Rule(Refuse(EACCES), Always, &[SYS_socket, SYS_connect, SYS_bind]),
 ];
 
 #[rustfmt::skip]
 pub const CALLS_WITH_NETWORK: &[Rule] = &[
     Rule(Allow, Always, &[SYS_connect, SYS_bind]),
-    // The internet families alone. Unix sockets stay out of reach.
+    // Only IPv4 and IPv6 are allowed. A Unix socket would reach the machine's daemons.
     Rule(Refuse(EACCES), When(&Unequal(0, AF_INET), &Unequal(0, AF_INET6)), &[SYS_socket]),
 ];
 
-/// The older twins of calls above, which only x86-64 has.
+/// The rules for the legacy forms of the calls above, such as `open` for `openat`. Of the supported
+/// architectures, only x86-64 has them.
 #[cfg(target_arch = "x86_64")]
 #[rustfmt::skip]
 pub const OLD_CALLS: &[Rule] = &[
@@ -298,5 +311,5 @@ pub const OLD_CALLS: &[Rule] = &[
 #[cfg(not(target_arch = "x86_64"))]
 pub const OLD_CALLS: &[Rule] = &[];
 
-/// The libc crate has no name for it on aarch64.
+/// The number of `renameat`. The libc crate has no constant for it on aarch64.
 const RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };

@@ -22,14 +22,15 @@ use crate::settings::Settings;
 use crate::workspace::{Home, Identity};
 use rollback::Paused;
 
-/// Dropping it kills it, its descendants and its copy.
+/// A handle to an interpreter process. Dropping the handle kills the process, its descendants and
+/// its copy.
 pub struct Interpreter {
     pub channel: Channel,
-    /// Its standard output and error, until the runner takes them.
+    /// The read ends of the standard output and error pipes, until the runner takes them.
     pub pipes: Option<[PipeReader; 2]>,
     process: Member,
     copy: Option<Paused>,
-    /// Its Unix session, which the first interpreter began and all of its copies stay in.
+    /// The id of the Unix session that the original interpreter began. All its copies stay in it.
     session: Pid,
     /// The descriptors of the guest's event loop.
     own_descriptors: Vec<RawFd>,
@@ -40,14 +41,15 @@ pub struct Interpreter {
     /// Whether the channel has failed, which leaves only the exit status to wait for.
     broken: bool,
     template: Arc<Template>,
-    /// The folders that it is confined to.
+    /// The identity of the workspace and scratch folder that the interpreter is confined to.
     folders: Option<Identity>,
-    /// For its first copy.
+    /// The descriptors that are reserved for the first copy.
     reserved: Reservation,
     _broker: Option<AbortOnDropHandle<()>>,
 }
 
-/// The most descriptors that an interpreter's start has open at once, and those of a copy.
+/// The most descriptors that are open at once while an interpreter starts, and how many a copy
+/// takes.
 const DESCRIPTORS_TO_START: u64 = 10;
 const DESCRIPTORS_OF_COPY: u64 = 2;
 
@@ -73,7 +75,8 @@ fn hello(message: FromInterpreter) -> Option<Pid> {
 }
 
 impl Interpreter {
-    /// Forks and confines an interpreter. A spare also warms itself, as nobody waits for it.
+    /// Forks and confines an interpreter. A spare also runs warm-up scripts, as nobody waits for
+    /// it.
     pub async fn start(
         template: Arc<Template>,
         settings: &Settings,
@@ -85,7 +88,7 @@ impl Interpreter {
         let identity = home.visit();
         let (mut channel, theirs) = Channel::pair("spare", settings.frame_limit())?;
         template.fork(theirs);
-        tokio::task::yield_now().await; // It forks while the ruleset is made.
+        tokio::task::yield_now().await; // Lets the template fork while the ruleset is built.
         let (pipes, mut descriptors) = output_pipes()?;
         if let Some(confinement) = &template.confinement {
             descriptors.push(confinement.ruleset(home.folders())?);
@@ -123,12 +126,14 @@ impl Interpreter {
         })
     }
 
-    /// False once its death is certain, which is before [`Self::poll_message`] can tell the cause.
+    /// Returns false as soon as the interpreter's death is certain, which is before
+    /// [`Self::poll_message`] can tell the cause.
     pub fn is_alive(&self) -> bool {
         self.template.is_alive() && !self.channel.has_hung_up()
     }
 
-    /// Whether the folders that it is confined to are still these.
+    /// Whether the folders of `home` are still the ones that the interpreter is confined to, and
+    /// have not been removed or replaced.
     pub fn is_at(&self, home: &Home) -> bool {
         home.visit() == self.folders
     }
@@ -145,12 +150,12 @@ impl Interpreter {
         self.process.interrupt();
     }
 
-    /// Kills it and its descendants, but not its copy.
+    /// Kills the interpreter and its descendants, but not its copy.
     pub fn kill(&self) {
         self.process.kill();
     }
 
-    /// Its next frame, or the news that it or its copy has died.
+    /// Polls for the interpreter's next frame, or for the death of the interpreter or its copy.
     pub fn poll_message(&mut self, cx: &mut Context) -> Poll<Message> {
         if self.copy.take_if(|copy| copy.process.poll_death(cx).is_ready()).is_some() {
             return Poll::Ready(Message::CopyDied);
@@ -162,7 +167,8 @@ impl Interpreter {
         if !self.broken
             && let Poll::Ready(received) = self.channel.poll_receive(cx)
         {
-            // A process closes its channel on its way out. The exit status then has the true cause.
+            // An exiting process closes its channel first. Its exit status is then awaited, because
+            // that has the true cause.
             self.broken = matches!(received, Err(ChannelError::Closed)) && self.process.is_dying();
             if !self.broken {
                 return Poll::Ready(received.map_err(Death::Channel));
@@ -171,7 +177,8 @@ impl Interpreter {
         self.process.poll_death(cx).map(Err)
     }
 
-    /// Remembers what its next copy depends on.
+    /// Records the Python threads and event loop descriptors that a script has left, which the
+    /// checks before the next copy need.
     pub fn note_leftovers(&mut self, done: &Done) {
         self.python_threads = done.python_threads.iter().cloned().collect();
         self.own_descriptors = done.loop_descriptors.to_vec();
@@ -185,7 +192,8 @@ impl Interpreter {
     }
 }
 
-/// The standard output and error of an interpreter: our ends, which do not block, and its own.
+/// Makes the pipes for an interpreter's standard output and error. Returns the host's read ends,
+/// which do not block, and the interpreter's write ends.
 fn output_pipes() -> io::Result<([PipeReader; 2], Vec<OwnedFd>)> {
     let ((stdout, out), (stderr, err)) = (io::pipe()?, io::pipe()?);
     for ours in [&stdout, &stderr] {

@@ -21,13 +21,14 @@ pub struct Paused {
 }
 
 impl Interpreter {
-    /// Replaces the copy with one of the present state, if that can be faithful.
+    /// Drops the old copy and forks a new one, unless an obstacle prevents a faithful copy.
     pub async fn copy(&mut self, settings: &Settings) -> Result<Fallback, Death> {
         self.copy = None;
         if let Err(obstacle) = self.check_size(settings.rollback_limit) {
             return Ok(Fallback::None(obstacle));
         }
-        // Threads are counted before the fork: one that ended just after it would go unnoticed.
+        // Threads are counted before the fork. A later count would miss a thread that was running
+        // during the fork and ended just after it.
         let threads = self.wait_for_threads().await?;
         match threads.check().and_then(|()| copying::check(self.process.pid, &self.own_descriptors))
         {
@@ -36,7 +37,8 @@ impl Interpreter {
         }
     }
 
-    /// After [`Self::kill`], lets the copy take over, and copies that in turn.
+    /// After [`Self::kill`], lets the copy take over as the interpreter, and forks a new copy of
+    /// it.
     pub async fn restore(&mut self, settings: &Settings) -> Result<Fallback, Death> {
         let Paused { process, channel, readers } = self.copy.take().ok_or(Death::CopyGone)?;
         process.set_paused(false);
@@ -50,11 +52,12 @@ impl Interpreter {
         self.channel.send(&ToInterpreter::TakeOver { offsets });
         // The copy needs no inspection: it is in the state that was checked when it was made.
         let fallback = self.fork(readers, false, settings).await?;
-        stopped.ended().await; // Otherwise their output could reach the next result.
+        stopped.ended().await; // The stopped processes must not print into the next result.
         Ok(fallback)
     }
 
-    /// Asks the kernel itself, so that no result promises a copy whose death is not yet reported.
+    /// Whether the copy is alive. This asks the kernel directly, so that no result promises a copy
+    /// that has died but whose exit is not yet reported.
     pub fn has_live_copy(&self) -> bool {
         self.copy.as_ref().is_some_and(|copy| !copy.process.is_dying())
     }
@@ -68,7 +71,8 @@ impl Interpreter {
         Err(Obstacle::TooLarge(held))
     }
 
-    /// Gives pool threads and finished ones the chance to end, and returns those that are left.
+    /// Gives idle thread-pool workers and exiting threads time to end, and returns the threads that
+    /// are left.
     async fn wait_for_threads(&mut self) -> Result<Threads, Death> {
         let (began, mut pause) = (Instant::now(), Duration::ZERO);
         let mut threads = Threads::of(self.process.pid);
@@ -115,7 +119,8 @@ impl Interpreter {
         let expected = self.template.tree.expect_copy(self.session);
         self.channel.send_with(&ToInterpreter::Copy { has_allocator_thread }, vec![theirs]);
         self.ready().await?;
-        // This is the slowest check, and a fork changes nothing in it, so it runs as the copy starts.
+        // The check for shared memory is the slowest, and a fork does not change its result, so it
+        // runs while the copy starts.
         let faithful = copying::check_memory(self.process.pid);
         let pid = expect(&mut channel, hello).await;
         let Some(process) = pid.ok().and_then(|pid| expected.adopt(pid)) else {

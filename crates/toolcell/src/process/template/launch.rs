@@ -20,7 +20,7 @@ use crate::settings::Settings;
 
 /// `toolcell-guest`, as `build.rs` has built it.
 const GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest.so"));
-/// About as many as a template takes, most of them for the sandbox's grants.
+/// About how many descriptors the host opens for a template. Most are for the sandbox's grants.
 const DESCRIPTORS: u64 = 60;
 /// Exit codes of the program that loads the guest.
 const TOO_OLD: i32 = 86;
@@ -33,7 +33,7 @@ pub struct Configured {
     pub tree: ProcessTree,
 }
 
-/// Dropping the future kills whatever it has started.
+/// Starts and configures a template. Dropping the future kills whatever it has started.
 pub async fn launch(
     settings: &Settings,
     root_folder: &Path,
@@ -43,7 +43,7 @@ pub async fn launch(
     let (mut channel, theirs) = Channel::pair("template", SMALL_FRAME_LIMIT)?;
     let mut program = Program::spawn(command(settings, theirs))
         .map_err(|error| spawn_failure(&settings.python, error))?;
-    // From a file in memory, the guest loads also where the temporary folder is `noexec`.
+    // The guest is sent as an in-memory file, so it loads even if the temporary folder is `noexec`.
     channel.send_bytes("!".into(), vec![files::in_memory("toolcell-guest", GUEST)?]);
 
     let spawned = program.id();
@@ -64,7 +64,8 @@ pub async fn launch(
 }
 
 fn command(settings: &Settings, channel: OwnedFd) -> Command {
-    // Its syntax is valid in every Python. `-c` puts the working directory on the import path.
+    // The boot script's syntax is valid in every Python, so that an old one can report its version.
+    // The script removes the working directory, which `-c` adds, from the import path.
     let boot = format!(
         "import sys # toolcell\n\
          if sys.version_info < (3, 10): sys.stderr.write(sys.version.split()[0]); sys.exit({TOO_OLD})\n\
@@ -90,7 +91,8 @@ fn spawn_failure(python: &Path, error: io::Error) -> StartFailure {
 }
 
 async fn early_exit(mut program: Program) -> StartFailure {
-    // An exit closes the channel a moment before it can be seen, and a shim may pass it on slowly.
+    // The channel closes a moment before the exit status is available, and a shim may be slow to
+    // exit after its Python.
     let status = tokio::time::timeout(Duration::from_millis(500), program.wait()).await;
     let stderr = program.kill().await;
     let Ok(status) = status else { return StartFailure::ClosedItsChannel { stderr } };
@@ -102,7 +104,8 @@ async fn early_exit(mut program: Program) -> StartFailure {
     }
 }
 
-/// `preload` is the module that the template is importing, if any.
+/// Receives the template's next message. `preload` names the module that the template is importing,
+/// for the error if that fails, and is empty otherwise.
 async fn receive(channel: &mut Channel, preload: &str) -> Result<FromTemplate, StartFailure> {
     match channel.receive().await?.decode().map_err(ChannelError::from)? {
         FromTemplate::Failed(failure) => Err(StartFailure::reported(failure, preload)),
@@ -126,7 +129,9 @@ async fn configure(
         settings.sandbox.as_ref().map(|sandbox| Confinement::new(sandbox, settings, &python));
     let confinement = confinement.transpose()?;
 
-    // A .pth file can start a thread. Libraries get the same chance to end theirs as after a preload.
+    // A .pth file can start a thread during Python's start-up. If the template cannot be forked
+    // now, preloading `site` gives libraries the same chance to end their threads as any preload
+    // does.
     let start_up = copying::check_template_now(pid).is_err().then_some(None);
     for module in start_up.into_iter().chain(settings.preload.iter().cloned().map(Some)) {
         let name = module.as_deref().unwrap_or("site");

@@ -26,7 +26,7 @@ use launch::{Configured, launch};
 /// template without any process exiting.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Dropping it ends the process and all of its descendants.
+/// A handle to the template process. Dropping it ends the process and all of its descendants.
 pub struct Template {
     pub python: Python,
     pub confinement: Option<Arc<Confinement>>,
@@ -36,7 +36,7 @@ pub struct Template {
 }
 
 impl Template {
-    /// Dropping the future kills whatever it has started.
+    /// Starts the template and its supervisor. Dropping the future kills whatever it has started.
     pub async fn start(
         settings: &Settings,
         root_folder: &Path,
@@ -59,13 +59,13 @@ impl Template {
         !self.tree.has_ended()
     }
 
-    /// Makes the template import asyncio and the like. It forks nothing meanwhile, so a first
-    /// interpreter must be asked for before this.
+    /// Makes the template import asyncio and the like. The template cannot fork meanwhile, so an
+    /// interpreter that is needed at once must be requested before this call.
     pub fn warm(&self) {
         self.warmed.call_once(|| drop(self.requests.send((ToTemplate::WarmUp, Vec::new()))));
     }
 
-    /// Asks for an interpreter, which will say hello on this channel.
+    /// Asks the template to fork an interpreter, which will send `Hello` on this channel.
     pub(super) fn fork(&self, channel: OwnedFd) {
         self.requests.send((ToTemplate::Fork, vec![channel])).ok();
     }
@@ -113,8 +113,8 @@ impl Supervisor {
         }
     }
 
-    /// `None` once the template has exited. The channel alone cannot tell that, if the host forked
-    /// while it still held the template's end.
+    /// Returns the next frame, or `None` once the template has exited. The channel alone cannot
+    /// show the exit: a fork of the host may have inherited the template's end and keep it open.
     async fn receive(&mut self) -> Option<Frame> {
         tokio::select! {
             biased;
@@ -135,8 +135,9 @@ impl Supervisor {
 }
 
 impl Drop for Supervisor {
-    /// The async runtime may be shutting down. Without `Quit`, the template would take the end of its
-    /// channel for the death of the host, and remove the folders of workspaces that are still held.
+    /// The async runtime may be shutting down. Without `Quit`, the template would take the end of
+    /// its channel for the death of the host, and remove the folders of workspaces that are still
+    /// held.
     fn drop(&mut self) {
         self.channel.send(&ToTemplate::Quit);
         self.channel.write().ok();
