@@ -11,7 +11,8 @@ use toolcell_mcp::Status;
 
 use crate::options::Options;
 
-/// Finds out from inside whether a few things that must be denied are.
+/// A script that checks the sandbox from inside. Its value is `True` if listing `/proc`, opening a
+/// Unix socket and signalling its parent are all denied.
 const PROBE: &str = r#"
 import os, socket
 def denied(attempt):

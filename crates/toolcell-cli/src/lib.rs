@@ -1,6 +1,6 @@
-//! The `toolcell` command, as a function so that the Python package can be it too.
+//! The `toolcell` command, as a library function so that the Python package can provide it too.
 
-/// Tells the user something, unless standard error is closed.
+/// Prints a line to standard error. Unlike `eprintln!`, it does not panic if the stream is closed.
 macro_rules! say {
     ($($text:tt)*) => {{
         use std::io::Write;
@@ -67,7 +67,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let ended = executor.map_err(|error| error.to_string()).and_then(|executor| {
         let ended = executor.block_on(command);
-        executor.shutdown_background(); // A read of standard input cannot be cancelled.
+        // A normal shutdown would wait for any read of standard input, which cannot be cancelled.
+        executor.shutdown_background();
         ended
     });
     ended.unwrap_or_else(|message| {
@@ -99,7 +100,7 @@ fn stop_signal() -> Result<impl Future<Output = (u8, &'static str)>, String> {
     let listen = |kind| signal(kind).map_err(|error| error.to_string());
     let mut interrupt = listen(SignalKind::interrupt())?;
     let mut terminate = listen(SignalKind::terminate())?;
-    // Under `nohup` it must stay ignored.
+    // Under `nohup`, SIGHUP must stay ignored, so no handler is installed for it.
     let mut hangup = (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {

@@ -34,7 +34,8 @@ impl Options {
         self.settings.apply(Settings {
             spelling: Spelling::Command,
             keep_workspaces: true,
-            // `run` has one session, which is never idle but for a slow server or reader.
+            // `run` has one session, which is idle only while it waits for a slow server or a slow
+            // reader of its output. That wait must not cost the session its variables.
             idle_reclaim: Duration::MAX,
             spares: 0,
             ..Settings::default()
@@ -56,13 +57,14 @@ impl Options {
         Globs::new(&self.allow)
     }
 
-    /// Tells of the servers that have failed, and returns whether there are any.
+    /// Reports unused patterns and failed servers, and returns whether any server has failed.
     pub fn report_servers(&self, servers: &Servers) -> bool {
         self.report_unused_globs(servers);
         servers.failures().inspect(|(name, cause)| report_failure(name, cause)).count() > 0
     }
 
-    /// A misspelt `--deny` would leave its tool within reach.
+    /// Warns of each `--allow` or `--deny` pattern that matches no tool, because a misspelt
+    /// `--deny` would leave its tool callable.
     pub fn report_unused_globs(&self, servers: &Servers) {
         if servers.statuses().any(|(_, status)| status == Status::Starting) {
             return;

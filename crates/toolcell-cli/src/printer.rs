@@ -19,7 +19,8 @@ struct Tally {
 pub struct Printer {
     pub output: mpsc::Sender<Output>,
     pub on_call: Listener<CallEvent>,
-    /// Resolves when all senders are gone and all is written.
+    /// Resolves when all senders of `output` are dropped and all output is written, or a write
+    /// fails.
     pub printed: oneshot::Receiver<io::Result<()>>,
 }
 
@@ -40,7 +41,7 @@ impl Printer {
     }
 }
 
-/// An empty output asks for the progress line.
+/// Periodically sends an empty `Output`, which tells the printing thread to draw the progress line.
 async fn tick(output: mpsc::WeakSender<Output>) {
     tokio::time::sleep(Duration::from_secs(1)).await;
     while let Some(output) = output.upgrade() {
@@ -60,7 +61,8 @@ fn print(mut outputs: mpsc::Receiver<Output>, tally: &Tally) -> io::Result<()> {
         let Some(Output { stream, bytes }) = next else { return Ok(()) };
         is_mid_line = bytes.last().map_or(is_mid_line, |last| *last != b'\n');
         match stream {
-            // A script's own progress bar keeps its line.
+            // No progress line is drawn over an unfinished line, such as a script's own progress
+            // bar.
             _ if bytes.is_empty() && is_mid_line => {}
             _ if bytes.is_empty() => {
                 let (done, seconds) = (tally.done.load(Relaxed), began.elapsed().as_secs());

@@ -65,7 +65,8 @@ impl Run {
         let mut session = Session { run: &self, runner, servers, reported: HashSet::new() };
         let warm = async {
             if has_servers {
-                runtime.start().await.ok(); // The first script's result tells of a failure.
+                // Python starts while the servers do. The first script's result reports a failure.
+                runtime.start().await.ok();
             }
             std::future::pending().await
         };
@@ -84,7 +85,7 @@ impl Run {
         Ok(code)
     }
 
-    /// All are read first, so that a wrong path is found before anything has run.
+    /// Reads all scripts, in command-line order, so that a wrong path is found before any has run.
     fn read_scripts(&self, matches: &ArgMatches, limit: usize) -> Result<Vec<String>, String> {
         let places = |id| matches.indices_of(id).into_iter().flatten();
         let files = places("scripts").zip(self.scripts.iter().map(|path| read_script(path, limit)));
@@ -177,7 +178,8 @@ impl Session<'_> {
             }
             result.images.iter().for_each(|image| self.save(image));
             if let Some((code, _)) = stopped {
-                // Nobody may be reading, and that must not keep the command alive.
+                // The wait for the output is bounded, because a reader that has stalled must not
+                // keep the command alive.
                 return match tokio::time::timeout(Duration::from_secs(1), printed).await {
                     Ok(Ok(Err(error))) if code == BROKEN_PIPE => unwritable(&error),
                     _ => code,
@@ -207,7 +209,8 @@ impl Session<'_> {
         }
     }
 
-    /// Tells once of each server that has failed or, at the end, has still not answered.
+    /// Reports each failed server once. With `at_end`, also reports servers that are still
+    /// starting.
     fn report_servers(&mut self, at_end: bool) {
         for (name, status) in self.servers.statuses() {
             match status {

@@ -47,14 +47,16 @@ pub struct Serve {
 impl Serve {
     fn settings(&self) -> Settings {
         self.settings.apply(Settings {
-            // A spare is confined to a workspace of its own, so it cannot serve a named one.
+            // A spare interpreter is confined to a workspace of its own, so it is of no use with
+            // `--workspace`.
             spares: if self.options.has_workspace() { 0 } else { Settings::default().spares },
             ..self.options.settings()
         })
     }
 
     pub async fn run(self) -> Result<u8, String> {
-        // Each session holds descriptors, and the usual soft limit would allow about a hundred.
+        // Raise the limit on open files. Each session holds several descriptors, and the usual soft
+        // limit would allow only about a hundred sessions.
         let maximum = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
         let stop = crate::stop_signal()?;

@@ -1,4 +1,4 @@
-//! The library's settings as options. Each is made from the library's table.
+//! The library's settings as command-line options, generated from the library's table of settings.
 
 use std::error::Error;
 
@@ -8,7 +8,8 @@ use toolcell::{Setting, SettingGroup, SettingKind, Settings, Spelling};
 
 pub const LIMITS: &str = "Limits";
 
-/// The options that were given: those that every command has, or else those of agents.
+/// The settings that were given on the command line. With `OF_AGENTS` these are the agent limits,
+/// which only `serve` has. Without it they are the settings that every command has.
 pub struct SettingOptions<const OF_AGENTS: bool>(Vec<(Setting, Value)>);
 
 impl<const OF_AGENTS: bool> SettingOptions<OF_AGENTS> {
@@ -59,7 +60,8 @@ fn option(setting: Setting) -> Arg {
     }
 }
 
-/// The value of a list or a map has one item.
+/// Parses and validates one occurrence of an option. For a list or a map the result has one item,
+/// and `given` merges the occurrences.
 fn parse(setting: Setting, text: &str) -> Result<Value, Box<dyn Error + Send + Sync>> {
     let value = match setting.kind() {
         SettingKind::Paths => serde_json::to_value([std::fs::canonicalize(text)?])?,

@@ -1,4 +1,5 @@
-//! One connection to a server, over either transport and in either era of the protocol.
+//! One connection to an MCP server, over stdio or HTTP. The protocol has two eras, and both are
+//! supported: the older begins with `initialize`, and the newer with discovery.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -47,7 +48,7 @@ impl ClientHandler for Client {
 pub struct Link {
     pub service: RunningService<RoleClient, Client>,
     broken: CancellationToken,
-    /// Of an HTTP server.
+    /// The URL of an HTTP server, or `None` for a stdio server.
     url: Option<String>,
 }
 
@@ -59,7 +60,7 @@ impl Link {
     pub fn offers_tools(&self) -> bool {
         let capabilities =
             self.service.peer_info().map(|info| info.capabilities.clone()).unwrap_or_default();
-        // Small servers often declare nothing at all, and have tools all the same.
+        // Small servers often declare no capabilities, and have tools all the same.
         capabilities.tools.is_some()
             || (capabilities.resources.is_none() && capabilities.prompts.is_none())
     }
@@ -72,7 +73,8 @@ impl Link {
         self.broken.is_cancelled()
     }
 
-    /// Whether this error ends the connection. Over HTTP each request stands alone.
+    /// Marks the connection as broken if this error ends it, and returns whether it is broken. Over
+    /// HTTP, requests are independent, so one failed request does not end the connection.
     pub fn breaks_with(&self, error: &ServiceError) -> bool {
         let pipe_failed = self.url.is_none()
             && matches!(error, ServiceError::TransportSend(_) | ServiceError::TransportClosed);
@@ -87,7 +89,7 @@ impl Link {
     }
 }
 
-/// An error with its deepest cause. A URL is left out, as it often holds a key.
+/// The text of an error's deepest cause. The server's URL is masked, as it often holds a key.
 fn describe(error: &(dyn Error + 'static), url: Option<&str>) -> String {
     let deepest =
         std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error);
@@ -101,8 +103,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Tries `initialize` first: some old servers exit or stay silent when probed for the new era,
-    /// whereas a server of the new era alone must refuse `initialize`.
+    /// Connects with `initialize` first, and with the newer protocol's discovery only if that
+    /// fails. Some old servers exit or stay silent when they get a discovery request, whereas a
+    /// server that speaks only the newer protocol must refuse `initialize`.
     pub async fn open(
         name: &str,
         transport: &Transport,
@@ -125,7 +128,8 @@ impl Connection {
         })
     }
 
-    /// The outer error is one that the other era would meet too.
+    /// Connects in one protocol mode. The outer error is a failure that the other mode would meet
+    /// too. After the inner error, the other mode is worth trying.
     async fn open_as(
         mode: ClientLifecycleMode,
         name: &str,
@@ -182,13 +186,15 @@ impl Connection {
                 Some(exit) => drop(exit.await),
                 None => std::future::pending().await,
             }
-            // Its last answers are still in the pipe, which a descendant may hold open.
+            // Leave time to read the server's last answers from the pipe. The wait is bounded,
+            // because a descendant of the server may hold the pipe open.
             tokio::time::sleep(Duration::from_millis(50)).await;
         };
         self.link.broken.run_until_cancelled(exit).await;
     }
 
-    /// Ends the server, and returns `cause` or a better one.
+    /// Ends the server, and returns why it ended: `cause`, unless the process gives a more specific
+    /// reason.
     pub async fn end(self, cause: &str) -> String {
         self.link.broken.cancel();
         self.link.service.cancellation_token().cancel();
@@ -212,7 +218,7 @@ fn http(
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     config.custom_headers = headers.iter().map(header).collect::<Result<HashMap<_, _>, _>>()?;
     (config.max_json_response_size, config.max_sse_event_size) = (limit, limit);
-    config.max_concurrent_requests = 1024; // Runners have their own limit.
+    config.max_concurrent_requests = 1024; // Each runner already limits its calls in flight.
 
     // The headers hold secrets, so they follow a redirect only within their origin.
     let redirects = Policy::custom(|attempt| {

@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use toolcell::python_name;
 use wildmatch::WildMatch;
 
-/// Patterns with `*` and `?`. Each is tried on a tool's exact name and on its function's.
+/// Patterns with `*` and `?`. Each is tried on a tool's exact name and on its Python function name.
 #[derive(Clone, Debug, Default)]
 pub struct Globs(Arc<[(WildMatch, AtomicBool)]>);
 
 impl Globs {
-    /// Clones share the record of which patterns have matched.
+    /// Compiles the patterns. Clones of the result share the record of which patterns have matched.
     pub fn new(patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         let compile = |pattern: &str| (WildMatch::new(pattern.trim()), AtomicBool::new(false));
         Self(patterns.into_iter().map(|pattern| compile(pattern.as_ref())).collect())

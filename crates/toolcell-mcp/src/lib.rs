@@ -41,15 +41,16 @@ pub use gateway::{Gateway, GatewayOptions, HttpOptions};
 pub use globs::Globs;
 use server::{Common, Server};
 
-/// Some MCP servers, which run side by side outside the sandbox. Clones share them.
+/// A set of MCP servers, which run side by side outside the sandbox. Clones share the servers.
 ///
-/// One that fails costs only its own tools. One that exits is started again by the next call.
+/// If a server fails, only its own tools are unavailable. A server that exits is started again by
+/// the next call of one of its tools.
 #[derive(Clone)]
 pub struct Servers(Arc<Shared>);
 
 struct Shared {
     servers: Vec<Arc<Server>>,
-    /// The catalog, and the count of changes that it was made at.
+    /// The cached catalog, with the value that `Common::changes` had when the catalog was built.
     catalog: Mutex<(u64, Catalog)>,
     tasks: TaskTracker,
     common: Common,
@@ -59,24 +60,25 @@ struct Shared {
 /// How one server is doing.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// It has not listed its tools yet.
+    /// The server has not listed its tools yet.
     Starting,
-    /// It takes calls.
+    /// The server accepts calls.
     Ready {
-        /// How many of its tools are enabled.
+        /// How many of the server's tools are enabled.
         tools: usize,
-        /// The protocol version that it speaks.
+        /// The protocol version that the server speaks.
         protocol: String,
     },
-    /// It could not be started, or has ended, for this cause.
+    /// The server could not be started, or has ended, for this cause.
     Failed(String),
 }
 
 impl Servers {
-    /// Starts every server and waits for none. It must be called within a tokio runtime.
+    /// Starts every server without waiting for any. Call this within a tokio runtime.
     pub fn start(config: Config, settings: &Settings) -> Self {
         let (tasks, stop) = (TaskTracker::new(), CancellationToken::new());
-        // A result may hold its content twice, as text and as structure, and both are escaped.
+        // The message limit is three times the reply limit, because a result may hold its content
+        // twice, as text and as structured content, and JSON escaping enlarges both.
         let message_limit = settings.reply_limit.saturating_mul(3).max(1 << 24);
         let _stop_on_drop = stop.clone().drop_guard();
         let common = Common { message_limit, deny: config.deny, changes: Default::default(), stop };
@@ -91,8 +93,8 @@ impl Servers {
         join_all(self.0.servers.iter().map(|server| server.settled())).await;
     }
 
-    /// Waits only for the servers that this script names, so that a slow one holds up no other's
-    /// scripts. A runner does this by itself.
+    /// Waits only for the servers that this script may use, so that a slow server does not delay
+    /// scripts that use only others. A runner does this by itself before each script.
     pub async fn wait_for(&self, script: &str) {
         if let Some(ready) = self.ready(script) {
             ready.await;
@@ -134,7 +136,8 @@ impl Tools for Servers {
         let revision = *self.0.common.changes.borrow();
         let mut made = self.0.catalog.lock();
         if made.0 != revision {
-            // If two servers' names and tools join to the same name, the first has it, as in `call`.
+            // If tools of two servers get the same `server--tool` name, the first server must win,
+            // as it does in `call`. `Catalog::new` keeps the last duplicate, hence the reversal.
             let tools =
                 servers.iter().rev().flat_map(|server| server.tools.lock().clone().into_values());
             *made = (revision, Catalog::new(tools));
@@ -142,7 +145,8 @@ impl Tools for Servers {
         made.1.clone()
     }
 
-    /// A script that looks through `tools` or `globals()`, searches, or uses `eval` waits for all.
+    /// Waits for the starting servers that the script names. A script that looks through `tools` or
+    /// `globals()`, searches, or uses `eval` could reach any tool, so it waits for all servers.
     fn ready(&self, script: &str) -> Option<ReadyFuture> {
         static LOOKS_AROUND: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r#"\btools(\.\w|\[\s*[^'"\s]|\s*[)\]}:]|\s+if\b)|\bin\s+tools\b|(?m:^tools$)|\b(globals|dir|vars)\(\)|\b(eval|exec|search_tools)\("#;

@@ -1,4 +1,4 @@
-//! One server's life: started, listed, called, ended, and started again when it is next needed.
+//! Supervises one MCP server: starts it, lists and calls its tools, and restarts it on demand.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -15,9 +15,10 @@ use crate::config::{Launch, ServerConfig};
 use crate::connection::{Connection, Link};
 use crate::{Globs, Status, reply};
 
-/// rmcp holds some 300 bytes for each value of a call. So many may be in one call, and in all to one server.
+/// The most JSON values in one call's arguments, and in all large calls in flight to one server.
+/// The limit bounds memory, because rmcp holds about 300 bytes for each value.
 const MOST_VALUES: usize = 2_000_000;
-/// A call with fewer waits behind no other.
+/// A call with fewer JSON values than this takes no permits, so it never queues behind other calls.
 const FEW_VALUES: usize = 4096;
 
 pub fn count_values(call: &Call) -> Result<usize, ToolError> {
@@ -49,10 +50,11 @@ pub struct Common {
 
 pub struct Server {
     pub name: String,
-    /// As last listed. They outlast a crash, so that a call can restart the server.
+    /// The tools that the server last listed. They are kept after a crash, so that a call of one of
+    /// them can restart the server.
     pub tools: Mutex<BTreeMap<String, Tool>>,
     state: watch::Sender<State>,
-    /// Has [`MOST_VALUES`] permits.
+    /// Has [`MOST_VALUES`] permits. A large call in flight holds one for each of its JSON values.
     values: Semaphore,
     common: Common,
 }
@@ -179,7 +181,8 @@ impl Server {
                     Tool { name, description, schema, read_only, ..Tool::default() },
                 );
             }
-            // `None` was the first cursor, so the last page ends the loop as a repeat does.
+            // The last page has no next cursor. `None` is already in `cursors` from the first page,
+            // so the loop ends then, as it does if a server repeats a cursor.
             cursor = page.next_cursor;
         }
         let mut listed = self.tools.lock();

@@ -18,7 +18,7 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, F
 use tokio_util::sync::CancellationToken;
 use toolcell::Program;
 
-/// The host's variables that a server gets, beside those that its entry names.
+/// The host's environment variables that a server inherits, beside those that its entry names.
 const INHERITED: [&str; 10] =
     ["HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "LANG", "LC_ALL", "TZ"];
 
@@ -29,11 +29,11 @@ type Pipes = (
 
 pub struct Process {
     pub program: Program,
-    /// Set if we stopped reading for a reason of our own.
+    /// Why the host stopped reading the server's output. It is set when a message is too long.
     fault: Arc<OnceLock<String>>,
 }
 
-/// `broken` is cancelled when the server's output ends.
+/// Starts the server's process. `broken` is cancelled when the server's output ends.
 pub fn spawn(
     name: &str,
     program: &str,
@@ -104,8 +104,9 @@ pub fn spawn(
     ))
 }
 
-/// rmcp's own reader would answer a stray line of JSON with an error, which upsets simple servers,
-/// and would drop an unreadable answer, which leaves its call waiting.
+/// Parses one line of a server's output. rmcp's own reader is not used, because it would answer a
+/// stray line of JSON with an error, which upsets simple servers, and would drop an unreadable
+/// answer, which leaves the call waiting.
 fn parse(server: &str, line: &[u8]) -> Option<ServerJsonRpcMessage> {
     #[derive(serde::Deserialize)]
     struct Answer {
@@ -134,8 +135,9 @@ fn parse(server: &str, line: &[u8]) -> Option<ServerJsonRpcMessage> {
 }
 
 impl Process {
-    /// Lets it exit for a while, and again after SIGTERM, then kills its process group. Returns
-    /// `cause` or a better one.
+    /// Waits up to `grace` for the server to exit, and again after SIGTERM, then kills its process
+    /// group. Returns why the server ended, with the end of its standard error. A message that was
+    /// too long, or a failing exit status, takes the place of `cause`.
     pub async fn end(mut self, cause: &str, grace: Duration) -> String {
         let status = tokio::time::timeout(grace, self.program.wait()).await.ok().flatten();
         if status.is_none() {

@@ -1,4 +1,5 @@
-//! One server's entry, in any client's spelling. Fields that toolcell has no use for are ignored.
+//! Parses one server's entry in a configuration file, with the field names of any supported client.
+//! Fields that toolcell has no use for are ignored.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -9,7 +10,7 @@ use serde_json::Value;
 use super::variables::Variables;
 use super::{Launch, Transport};
 
-/// Long enough for `npx` or `uvx` to fetch a server first.
+/// The default start timeout, which leaves `npx` or `uvx` time to download the server first.
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub struct Entry<'a> {
@@ -18,7 +19,7 @@ pub struct Entry<'a> {
 }
 
 impl Entry<'_> {
-    /// `None` if the entry is disabled, or is toolcell's own.
+    /// How to start the server, or `None` if the entry is disabled or starts toolcell itself.
     pub fn launch(&self) -> Result<Option<Launch>, String> {
         if !self.fields.is_object() {
             return Err("the entry must be an object".into());
@@ -69,7 +70,8 @@ impl Entry<'_> {
         }))
     }
 
-    /// Directly, or through a launcher such as `npx toolcell@1 serve`.
+    /// Whether the entry starts toolcell itself, directly or through a launcher such as
+    /// `npx toolcell@1 serve`.
     fn is_toolcell(&self) -> bool {
         let names_it = |word: &Value| {
             let name = word.as_str().and_then(|word| Path::new(word).file_name()?.to_str());
@@ -87,7 +89,7 @@ impl Entry<'_> {
             let text = std::fs::read_to_string(&file).map_err(|error| failed(error.to_string()))?;
             for pair in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
                 let (name, value) = pair.map_err(|error| match error {
-                    // The rest of the line may be a secret.
+                    // The error gives only the line's number, because its text may hold a secret.
                     dotenvy::Error::LineParse(line, _) => {
                         let number = text
                             .lines()

@@ -20,7 +20,7 @@ const DISABLED_LISTS: [&str; 3] =
 /// has named.
 #[derive(Clone, Debug, Default)]
 pub struct Config {
-    /// Those that are enabled, in the order of the file.
+    /// The enabled servers, in the order of the file.
     pub servers: Vec<ServerConfig>,
     /// Tools to hide. These patterns are also tried on a tool's name without its server.
     pub deny: crate::Globs,
@@ -29,22 +29,22 @@ pub struct Config {
 /// One server's entry.
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
-    /// The first part of its tools' names.
+    /// The server's name, which is the first part of each of its tools' names.
     pub name: String,
-    /// How to start it, or why its entry cannot be honoured.
+    /// How to start the server, or why its entry cannot be used.
     pub launch: Result<Launch, String>,
 }
 
 /// How to start a server, and which of its tools to offer.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Launch {
-    /// How to reach it.
+    /// How to reach the server.
     pub transport: Transport,
     /// If given, only these tools are offered.
     pub enabled_tools: Option<Vec<String>>,
     /// These tools are never offered.
     pub disabled_tools: Vec<String>,
-    /// How long it has to list its tools.
+    /// How long the server has to start and list its tools.
     pub start_timeout: Duration,
 }
 
@@ -60,25 +60,27 @@ impl Launch {
 pub enum Transport {
     /// A child process.
     Stdio {
-        /// A program on `PATH`, or a path. No shell reads it.
+        /// A program on `PATH`, or a path. It is run directly, not through a shell.
         command: String,
-        /// Its arguments.
+        /// The program's arguments.
         args: Vec<String>,
-        /// Variables beyond the allowlist. `None` removes one.
+        /// Environment variables to set, beside the few that are inherited from the host, such as
+        /// `PATH` and `HOME`. A value of `None` removes the variable.
         env: BTreeMap<String, Option<String>>,
-        /// Its working directory, in place of the host's.
+        /// The server's working directory, if it is not to be the host's.
         cwd: Option<PathBuf>,
     },
     /// Streamable HTTP.
     Http {
-        /// Its endpoint.
+        /// The URL of the server's endpoint.
         url: String,
-        /// Sent with every request.
+        /// The headers to send with every request.
         headers: Vec<(String, String)>,
     },
 }
 
-/// A file that cannot be used at all. A fault in one entry costs only that server.
+/// Why a configuration file cannot be used at all. A fault in one entry is not such an error: it
+/// makes only that server unavailable.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
 pub struct ConfigError {
@@ -93,7 +95,7 @@ impl Config {
         Self::load_with(path.as_ref(), &|name| std::env::var(name).ok())
     }
 
-    /// The same, with variables from `lookup`.
+    /// Like `load`, but takes variables from `lookup` instead of the host's environment.
     pub fn load_with(
         path: &Path,
         lookup: &dyn Fn(&str) -> Option<String>,
@@ -143,7 +145,8 @@ impl Config {
     }
 }
 
-/// The parser's own message quotes the line, which may hold a secret.
+/// Describes a TOML error by its line and column. The parser's full message is not used, because it
+/// quotes the line, which may hold a secret.
 fn toml_error(text: &str, error: &toml::de::Error) -> String {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;

@@ -1,4 +1,5 @@
-//! The variables that clients expand in a configuration. A value that is put in is not read again.
+//! Expands variables such as `${env:NAME}` in a configuration file, as MCP clients do. A
+//! substituted value is not expanded again.
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -16,7 +17,7 @@ pub struct Variables<'a> {
     pub folder: PathBuf,
     /// Whether the file is in a project's `.vscode`, `.cursor` or the like.
     pub is_in_project: bool,
-    /// Codex expands nothing.
+    /// Whether expansion is off. TOML files are Codex's, and Codex expands no variables.
     is_literal: bool,
     is_gemini: bool,
     lookup: &'a dyn Fn(&str) -> Option<String>,
@@ -35,7 +36,8 @@ impl<'a> Variables<'a> {
             .into_iter()
             .find(|client| parent.ends_with(client));
         let folder = client.and(parent.parent()).unwrap_or(parent);
-        // A file for all of a user's projects means the one that they are in.
+        // A file such as `~/.cursor/mcp.json` applies to all of the user's projects, so its
+        // workspace folder is the current directory.
         let is_global =
             client.is_some() && lookup("HOME").is_some_and(|home| folder == Path::new(&home));
         let has_gemini_key = |entry: &Value| {
@@ -99,8 +101,9 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// Other clients leave `$NAME` alone, so in their files it is most often part of a password or of
-/// a shell command. It counts as a variable only where it can hardly be anything else.
+/// Whether a bare `$NAME` counts as a variable in a file that is not Gemini CLI's. Other clients do
+/// not expand `$NAME`, so in their files it is most often part of a password or of a shell command.
+/// It is expanded only where it can hardly be anything but a variable.
 fn stands_alone(name: &str, before: &str, after: &str) -> bool {
     matches!(before, "" | "Bearer ")
         && (after.is_empty() || after.starts_with('/'))

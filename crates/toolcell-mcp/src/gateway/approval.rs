@@ -19,7 +19,8 @@ pub enum Answer {
     ForScript,
     ForSession,
     Declined,
-    /// The user closed the question, so this script does not ask of that tool again.
+    /// The user closed the question without answering. The script's later calls of that tool are
+    /// refused without asking again.
     Dismissed,
     CannotAsk,
     TooLarge,
@@ -37,7 +38,7 @@ impl Answer {
     }
 }
 
-/// It lives as long as its call waits.
+/// A request for the user's approval of one tool call. It is open for as long as the call waits.
 pub struct Question {
     message: String,
     answer: Mutex<Option<oneshot::Sender<Answer>>>,
@@ -71,17 +72,18 @@ impl Question {
     }
 }
 
-/// What one session has been allowed, and what it waits to ask.
+/// The tools that the user has allowed for one session, and the session's open questions.
 #[derive(Default)]
 pub struct Approvals {
     allowed: Mutex<HashSet<String>>,
-    /// The flag is set while the client has a request of ours to answer.
+    /// Each question, with a flag that is set once it is claimed for an elicitation request.
     questions: Mutex<Vec<(Weak<Question>, bool)>>,
     asked: Notify,
 }
 
 impl Approvals {
-    /// An open question that the client is not at work on. With `claim`, it is not given again.
+    /// Waits for an open question that is not claimed. If `claim` is true, the question is claimed,
+    /// so that it is not returned again.
     pub async fn next(&self, claim: bool) -> Arc<Question> {
         loop {
             let asked = self.asked.notified();
@@ -104,7 +106,7 @@ impl Approvals {
     async fn ask(&self, call: &Call) -> Answer {
         let ((sender, answer), over) = (oneshot::channel(), CancellationToken::new());
         let _over = over.clone().drop_guard();
-        // Read exactly as for the server, so that the user sees what is sent.
+        // The arguments are parsed exactly as for the server, so that the user sees what is sent.
         let arguments =
             Value::Object(serde_json::from_str(call.arguments.get()).unwrap_or_default());
         let Some(message) = text::question(&call.tool, &arguments) else { return Answer::TooLarge };
@@ -120,7 +122,7 @@ impl Approvals {
     }
 }
 
-/// The servers, as one script may use them.
+/// The servers as one script's `Tools`, which hold back each call that needs the user's approval.
 #[derive(Clone)]
 pub struct Guarded {
     pub servers: Servers,

@@ -22,7 +22,7 @@ use super::sessions::{Retry, Session, unguessable};
 use super::{Gateway, text};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
-/// Clients give a request up after ten rounds of questions.
+/// The most approval questions for one request. Clients abandon a request after ten rounds.
 const MOST_ROUNDS: u32 = 8;
 const QUESTION_KEY: &str = "approval";
 
@@ -74,7 +74,8 @@ impl Gateway {
         }
     }
 
-    /// An error is a text for the model.
+    /// Finds the request's session and its input. A retry delivers the user's answer and becomes a
+    /// `wait` for its script. An error is a message for the model.
     fn route(&self, request: CallToolRequestParams) -> Result<Request, String> {
         let mut input: JsonObject = request.arguments.unwrap_or_default();
         let name = match input.remove("session") {
@@ -117,8 +118,8 @@ impl Gateway {
         let images =
             reply.images.iter().map(|image| ContentBlock::image(image.base64(), &image.mime_type));
         let content = [ContentBlock::text(lines.join("\n"))].into_iter().chain(images).collect();
-        // Anthropic's API refuses an error result with an image, and then the whole conversation.
-        // The text still says how the script ended.
+        // A reply with an image is never marked as an error, because Anthropic's API refuses such a
+        // result, and then the whole conversation. The text still says how the script ended.
         if reply.is_error && reply.images.is_empty() {
             CallToolResult::error(content)
         } else {
@@ -128,7 +129,9 @@ impl Gateway {
     }
 }
 
-/// Ends with the reply or, in the era without requests to the client, with a question.
+/// Waits for the call's reply, and meanwhile reports progress and asks for approvals. From protocol
+/// 2026-07-28 a server cannot send requests to the client, so a question is returned as `Err`, and
+/// the client retries the request with the answer.
 async fn follow(
     session: &Session,
     mut pending: PendingCall,
@@ -141,7 +144,7 @@ async fn follow(
     let began = Instant::now();
     let mut progress = interval_at(began + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
     loop {
-        // Until a call has its script, there is nothing that a retry could go on from.
+        // No question is asked until the call has a script id, because a retry resumes by that id.
         let script_id = pending.script_id().map(str::to_owned);
         let advance = poll_fn(|cx| match pending.poll_unpin(cx) {
             Poll::Pending if pending.script_id() != script_id.as_deref() => Poll::Ready(None),
@@ -180,7 +183,8 @@ async fn follow(
     }
 }
 
-/// The question can outlast this request. It is withdrawn when its call no longer waits.
+/// Sends the question to the client as an elicitation request. The question can outlast the
+/// `code_execution` request, and is withdrawn when its tool call stops waiting.
 fn ask(question: Arc<Question>, context: &RequestContext<RoleServer>) {
     let peer = context.peer.clone();
     let mut asking = Box::pin(async move {
@@ -197,7 +201,8 @@ fn ask(question: Arc<Question>, context: &RequestContext<RoleServer>) {
             None => drop(peer.notify_cancelled(withdrawal).await),
         }
     });
-    // Sent from the request's own task, it goes on that request's stream.
+    // The first poll happens in the request's own task, so that the question is sent on that
+    // request's stream.
     if asking.as_mut().now_or_never().is_none() {
         tokio::spawn(asking);
     }

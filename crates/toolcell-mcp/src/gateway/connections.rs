@@ -1,4 +1,5 @@
-//! Accepts HTTP connections, so that those without the token cannot keep out those with it.
+//! Accepts HTTP connections in such a way that clients without the bearer token cannot crowd out
+//! clients with it. A connection is admitted once one of its requests has carried the token.
 
 use std::collections::VecDeque;
 use std::io;
@@ -14,12 +15,14 @@ use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 
-/// How long a connection has to bear the token.
+/// A connection is closed if none of its requests has carried the token within this time.
 const PATIENCE: Duration = Duration::from_secs(30);
-/// The most connections that have not borne it. They also get at most a quarter of all descriptors.
+/// The most connections that may be open without having sent the token. They are also limited to a
+/// quarter of the process's file descriptors.
 const MOST_UNADMITTED: u64 = 2000;
 
-/// Comes with each request of a connection, and says whether one of them has borne the token.
+/// Records whether any request on a connection has carried the token. The connection's requests all
+/// get a clone as an extension.
 #[derive(Clone, Default)]
 pub struct Admission(Arc<AtomicBool>);
 
@@ -33,8 +36,9 @@ impl Admission {
     }
 }
 
-/// When too many connections are not admitted, the oldest is closed: a client sends its request at
-/// once, so it is admitted long before it is the oldest.
+/// Serves connections until the future is dropped. When too many are not yet admitted, the oldest
+/// of those is closed. A real client sends its request at once, so it is admitted long before its
+/// connection is the oldest.
 pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
     let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
     let most = MOST_UNADMITTED.min(descriptors / 4) as usize;
@@ -52,7 +56,8 @@ pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
         let admission = Admission::default();
         let task = tokio::spawn(converse(stream, routes.clone(), admission.clone()));
         unadmitted.push_back((admission, task.abort_handle()));
-        // Otherwise a backlog would be accepted whole before any of its requests was read.
+        // Without this yield, a whole backlog would be accepted before any of its requests was
+        // read, and connections with the token could be closed as unadmitted.
         tokio::task::yield_now().await;
     }
 }

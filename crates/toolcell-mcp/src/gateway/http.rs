@@ -18,7 +18,7 @@ use super::connections::{self, Admission};
 /// Who may use a gateway over HTTP.
 #[derive(Clone)]
 pub struct HttpOptions {
-    /// Every request must bear it.
+    /// The bearer token that every request must carry in its `Authorization` header.
     pub token: String,
     /// The origins that a request may have beside loopback's, such as `https://app.example:443`.
     pub origins: Vec<String>,
@@ -35,7 +35,9 @@ impl Gateway {
         let address = listener.local_addr()?.ip();
         match address.is_loopback() {
             true => config.allowed_hosts.push(address.to_string()),
-            false => config.allowed_hosts.clear(), // Its names are unknown. The token guards it.
+            // The names that clients use for this machine are unknown, so any `Host` header is
+            // accepted. The token still guards every request.
+            false => config.allowed_hosts.clear(),
         }
         let _stop = config.cancellation_token.clone().drop_guard();
         let (gateway, clients) =
@@ -58,7 +60,8 @@ impl Gateway {
             }
             let is_goodbye = request.method() == Method::DELETE;
             match service.handle(request).await.into_response() {
-                // The Python SDK warns of a 202.
+                // The Python MCP SDK warns if a DELETE is answered with 202, so 204 is sent
+                // instead.
                 done if is_goodbye && done.status() == StatusCode::ACCEPTED => {
                     StatusCode::NO_CONTENT.into_response()
                 }
@@ -81,7 +84,9 @@ fn bears(request: &Request, token: &str) -> bool {
     })
 }
 
-/// A request of the later era names its method in a header, and needs no connection of its own.
+/// Whether this request may be an `initialize`, which opens an MCP session that counts towards the
+/// limit. A request of protocol 2026-07-28 or later names its method in a header, and needs no MCP
+/// session.
 fn may_initialize(request: &Request) -> bool {
     let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
     let stands_alone = header("mcp-protocol-version")

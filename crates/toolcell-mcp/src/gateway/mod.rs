@@ -1,4 +1,5 @@
-//! MCP servers behind two tools, as one MCP server.
+//! The gateway: one MCP server that offers the tools of other servers through two tools,
+//! `code_execution` and `search_tools`.
 
 mod approval;
 mod call;
@@ -30,7 +31,7 @@ pub use http::HttpOptions;
 use crate::{Globs, Servers, Status};
 use sessions::Sessions;
 
-/// Some clients cut a description here.
+/// Some clients truncate a tool's description at this length.
 const DESCRIPTION_LENGTH: usize = 2048;
 /// How long a search waits for servers that are starting.
 const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
@@ -44,7 +45,8 @@ pub struct GatewayOptions {
     pub session_limit: usize,
     /// One workspace for all sessions, in place of a new one for each.
     pub workspace: Option<Workspace>,
-    /// Hears of a session's own workspace if it has files when the session ends. It is never removed.
+    /// Called with a session's own workspace if that has files when the session ends. Such a
+    /// workspace is never removed.
     pub on_kept: Option<Listener<Workspace>>,
 }
 
@@ -54,19 +56,21 @@ impl Default for GatewayOptions {
     }
 }
 
-/// An MCP server with the tools `code_execution` and `search_tools`, in both eras of the protocol.
+/// An MCP server with the tools `code_execution` and `search_tools`. It speaks both the older
+/// protocol, which begins with `initialize`, and the newer one, which does not.
 #[derive(Clone)]
 pub struct Gateway {
     sessions: Arc<Sessions>,
-    /// Whether it has many clients, so that a session needs a handle.
+    /// Whether the gateway serves many clients, as over HTTP. Sessions are then identified by
+    /// unguessable handles instead of names that a client chooses.
     is_shared: bool,
-    /// The clients of the era with `initialize`, which are told when the tools change.
+    /// The clients that connected with `initialize`. They are notified when the tools change.
     peers: Arc<Mutex<Vec<Peer<RoleServer>>>>,
 }
 
 impl Gateway {
-    /// Scripts run on this runtime, and call these servers. Sessions take the runtime's spares only
-    /// if it has `keep_workspaces`.
+    /// Makes a gateway whose scripts run on `runtime` and call `servers`. Sessions use the
+    /// runtime's spare interpreters only if its `keep_workspaces` setting is on.
     pub fn new(runtime: Runtime, servers: Servers, options: GatewayOptions) -> Self {
         let sessions = Arc::new(Sessions::new(runtime, servers, options));
         Self { sessions, is_shared: false, peers: Arc::default() }
@@ -75,7 +79,8 @@ impl Gateway {
     /// Serves one client on standard input and output, until it goes away.
     pub async fn serve_stdio(&self) -> io::Result<()> {
         let (input, output) = rmcp::transport::io::stdio_pipes();
-        // rmcp would wait for the requests in flight, and their scripts would go on meanwhile.
+        // Stop as soon as the input ends. rmcp would wait for the requests in flight, and their
+        // scripts would keep running for a client that has gone.
         let gone = CancellationToken::new();
         let input = input.chain(AtEnd(gone.clone()));
         let serve = async {
@@ -100,7 +105,8 @@ impl Gateway {
         servers.close().await;
     }
 
-    /// Escaped for JSON, a script's text takes up to three times its size.
+    /// The largest request accepted, in bytes. It allows for JSON escaping to triple a script's
+    /// size.
     fn request_limit(&self) -> usize {
         self.sessions.runtime.settings().source_limit.saturating_mul(3).saturating_add(1 << 20)
     }
@@ -158,7 +164,8 @@ impl Gateway {
     }
 }
 
-/// A reader that is at its end, and tells of being read.
+/// An empty reader that cancels its token when it is read. Chained after another reader, it signals
+/// that reader's end.
 struct AtEnd(CancellationToken);
 
 impl tokio::io::AsyncRead for AtEnd {

@@ -1,4 +1,5 @@
-//! The interpreters of a gateway, by name or by handle.
+//! A gateway's sessions, each with its own interpreter. Over stdio the client chooses a session's
+//! name. Over HTTP the name is an unguessable handle that the gateway makes.
 
 use std::collections::{HashMap, VecDeque};
 use std::io::ErrorKind;
@@ -12,7 +13,7 @@ use super::approval::{Approvals, Question};
 use super::{GatewayOptions, text};
 use crate::Servers;
 
-/// Some clients give a call up after a minute.
+/// How long a call waits for its script by default. Some clients abandon a call after a minute.
 const WAIT: Duration = Duration::from_secs(45);
 const REMEMBERED_RETRIES: usize = 64;
 const REMEMBERED_NAMES: usize = 10_000;
@@ -29,7 +30,7 @@ pub struct Session {
     used: Mutex<Instant>,
 }
 
-/// Where a request goes on from, when the client sends it again with the user's answer.
+/// What the gateway needs to resume a request that the client sends again with the user's answer.
 pub struct Retry {
     pub script_id: String,
     pub question: Weak<Question>,
@@ -37,7 +38,8 @@ pub struct Retry {
 }
 
 impl Session {
-    /// Returns the request state that leads back here.
+    /// Remembers `retry`, and returns the request state that the client must send back to resume
+    /// it.
     pub fn expect(&self, retry: Retry) -> String {
         let (state, mut retries) =
             (format!("{}:{}", unguessable(), self.name), self.retries.lock());
@@ -56,7 +58,8 @@ pub struct Sessions {
     pub servers: Servers,
     pub options: GatewayOptions,
     open: Mutex<HashMap<String, Arc<Session>>>,
-    /// The last that gave way to others. One must not come back empty without a word.
+    /// The names of the sessions most recently evicted to make room. A client that uses such a name
+    /// is told that its variables are gone, rather than silently given an empty session.
     expired: Mutex<VecDeque<String>>,
 }
 
@@ -73,7 +76,8 @@ impl Sessions {
         self.open.lock().get(name).cloned()
     }
 
-    /// Each state serves once, so that no retry can run a script twice.
+    /// Finds the session and the retry for a request state. Each state is valid only once, so that
+    /// no retry can run a script twice.
     pub fn resume(&self, state: &str) -> Option<(Arc<Session>, Retry)> {
         let session = self.get(state.split_once(':')?.1)?;
         let mut retries = session.retries.lock();
@@ -82,7 +86,7 @@ impl Sessions {
         Some((session.clone(), retry))
     }
 
-    /// An error is a text for the model.
+    /// Returns the session of this name, making it if needed. An error is a message for the model.
     pub fn get_or_make(&self, name: &str) -> Result<Arc<Session>, String> {
         let mut open = self.open.lock();
         if let Some(session) = open.get(name) {
@@ -94,7 +98,8 @@ impl Sessions {
             return Err(text::expired_session(self.spelling()));
         }
         if open.len() >= limit {
-            // These have lost their variables already, or wait for a user who has gone.
+            // Evict sessions that have been unused for longer than `agent_idle_reclaim`. They have
+            // lost their variables already, or wait for the approval of a user who has gone.
             let reclaim = self.runtime.settings().agent_idle_reclaim;
             let idle = open.extract_if(|_, s| {
                 s.used.lock().elapsed() > reclaim && (!s.tool.busy() || s.approvals.is_waiting())
@@ -113,7 +118,7 @@ impl Sessions {
             named => Some(named.map_or_else(Workspace::lasting, Ok).map_err(text::no_workspace)?),
         };
         let options = CodeExecutionOptions {
-            // The name is a secret on HTTP, and so stays out of the logs.
+            // The label is random, because over HTTP the name is a secret and must not be logged.
             label: format!("session {:.8}", unguessable()),
             workspace,
             default_wait: Some(WAIT),

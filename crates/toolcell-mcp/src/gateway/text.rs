@@ -1,11 +1,12 @@
-//! The gateway's own words, for the model and for the user.
+//! The messages that the gateway itself writes, for the model and for the user.
 
 use std::path::Path;
 
 use serde_json::Value;
 use toolcell::Spelling;
 
-/// How much a question shows of each string and of each list: the first of these that is short enough.
+/// Limits on what an approval question shows, as pairs of characters per string and items per list.
+/// The first pair that brings the arguments within `LONGEST_QUESTION` is used.
 const SHOWN: [(usize, usize); 3] = [(2000, 100), (200, 10), (50, 2)];
 const LONGEST_QUESTION: usize = 50_000;
 
@@ -55,7 +56,8 @@ pub fn workspace(path: &Path) -> String {
     format!("[The user finds them in {}]", path.display())
 }
 
-/// The field of `GatewayOptions`, or the command's option for it.
+/// The name of the session limit as the user spells it: the command's option, or the field of
+/// `GatewayOptions`.
 pub fn session_limit(spelling: Spelling) -> &'static str {
     if spelling == Spelling::Command { "--session-limit" } else { "session_limit" }
 }
@@ -86,7 +88,7 @@ pub fn declined(tool: &str) -> String {
     )
 }
 
-/// What the user adds where, to allow a tool.
+/// Says what the user must add, and where, to let a tool run without asking.
 fn allowing(tool: &str, spelling: Spelling) -> String {
     match spelling {
         Spelling::Command => format!("--allow {tool:?} to the arguments of `toolcell serve`"),
@@ -110,11 +112,13 @@ pub fn too_large_to_ask(tool: &str, spelling: Spelling) -> String {
     )
 }
 
-/// `None` if no user could read it.
+/// The text that asks the user to approve a call. `None` if the arguments are too long to show,
+/// even when shortened.
 pub fn question(tool: &str, arguments: &Value) -> Option<String> {
     let mut shown = SHOWN.into_iter().map(|most| format!("{:#}", shortened(arguments, most)));
     let arguments = shown.find(|text| text.len() <= LONGEST_QUESTION)?;
-    // Characters that are invisible, or turn the text around, could disguise an argument.
+    // Characters that are invisible or change the text's direction are escaped, because they could
+    // disguise an argument.
     let plain = |c: char| match c.escape_debug().len() > 2 {
         true => c.escape_unicode().to_string(),
         false => c.to_string(),
@@ -125,7 +129,8 @@ pub fn question(tool: &str, arguments: &Value) -> Option<String> {
     ))
 }
 
-/// Every field stays, so that a long one cannot push another out of sight.
+/// Shortens long strings and lists. Every field of an object is kept, so that a long field cannot
+/// push another out of the user's sight.
 fn shortened(value: &Value, most @ (characters, items): (usize, usize)) -> Value {
     match value {
         Value::String(text) => match text.chars().count().saturating_sub(characters) {

@@ -23,7 +23,7 @@ pub struct Verdict {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ending {
     Finished(i32),
-    /// Its time limit interrupted it, and it then ended, in whatever way.
+    /// The script was interrupted at this time limit, and then ended within the grace period.
     TimedOut(Duration),
     DiedInGrace(Death, Duration),
     Unresponsive {
@@ -54,10 +54,11 @@ pub enum JobError {
 pub enum Loss {
     Died(Death),
     KilledWithCopy,
-    /// After this long without a script, by this setting.
+    /// The interpreter was ended after this long without a script, as this setting requires.
     Reclaimed(Duration, Setting),
     CopyFailed(JobError),
-    /// A result has promised the variables, so the next script does not run without them.
+    /// The rollback copy could not take over. A result may already have said that the variables
+    /// were restored, so the next script is refused rather than run without them.
     TakeoverFailed(JobError),
 }
 
@@ -144,8 +145,8 @@ impl Verdict {
         }
     }
 
-    /// The lines that follow the script's own output in `stderr`. Nothing is said of the variables
-    /// of a runner's `only_script`.
+    /// The lines that follow the script's own output in `stderr`. If `only_script` is true, the
+    /// runner will run no other script, so the notes do not say what became of its variables.
     pub fn notes(&self, settings: &Settings, only_script: bool) -> Vec<String> {
         let reached =
             |limit| format!("script stopped: it reached its {} time limit", seconds(limit));

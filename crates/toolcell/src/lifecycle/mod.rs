@@ -1,7 +1,7 @@
 //! One runner's lifecycle as a pure state machine: events and the time go in, actions come out.
 //!
-//! An exec has one record from its claim to its [`Action::Settle`], so a stop is never lost. Each
-//! event names its exec or its interpreter, so a late one cannot reach their successors.
+//! The machine tracks an exec from its claim to its [`Action::Settle`], so a stop is never lost.
+//! Each event names its exec or its interpreter, so a late event cannot affect their successors.
 
 mod ending;
 #[cfg(test)]
@@ -18,19 +18,21 @@ use crate::settings::{Setting, Settings};
 use crate::units::after;
 
 pub type ExecId = u32;
-/// Changes with every job, so it also tells a restored copy from the process that it replaced.
+/// Identifies an interpreter. The id changes with every job, so it also tells a restored copy from
+/// the process that the copy replaced.
 pub type InterpreterId = u64;
 
-/// The guest ignores an interrupt that comes where an exception would do harm, so it is repeated.
+/// The host repeats an interrupt at this interval, because the guest ignores an interrupt that
+/// arrives where raising an exception would do harm.
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
 
-/// What is left if the interpreter dies now.
+/// What the runner can fall back on if the interpreter dies now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fallback {
     /// No script has run, so a new interpreter is as good as this one.
     Fresh,
     Copy,
-    /// Nothing, for this reason.
+    /// There is no rollback copy, for this reason, so the variables would be lost.
     None(Obstacle),
 }
 
@@ -40,7 +42,7 @@ pub enum Job {
     Start,
     /// Makes the rollback copy.
     Copy,
-    /// Kills the interpreter, lets the copy take over, and copies that.
+    /// Kills the interpreter, lets the rollback copy take over, and makes a new copy.
     Restore,
 }
 
@@ -97,7 +99,7 @@ pub struct Lifecycle {
     rollback: bool,
     grace: Duration,
     start_timeout: Duration,
-    /// With the setting that it comes from.
+    /// How long an idle interpreter is kept, and the setting that gave this duration.
     pub idle_reclaim: (Duration, Setting),
     phase: Phase,
     interpreter: InterpreterId,
@@ -106,13 +108,13 @@ pub struct Lifecycle {
     used: Instant,
     /// The exec that has claimed the runner and has not been sent.
     waiting: Option<Exec>,
-    /// A loss between scripts, which the next result must tell of.
+    /// A loss of variables between scripts, which the next result must report.
     loss: Option<Loss>,
     actions: VecDeque<Action>,
 }
 
 impl Lifecycle {
-    /// With `has_spare`, interpreter 0 is ready.
+    /// If `has_spare` is true, the runner starts with a ready interpreter, whose id is 0.
     pub fn new(settings: &Settings, has_spare: bool, now: Instant) -> Self {
         Self {
             rollback: settings.rollback,
@@ -166,7 +168,8 @@ impl Lifecycle {
         Ok(self.last_exec)
     }
 
-    /// Nothing is begun for an exec while it is deferred.
+    /// Sets whether the waiting exec is deferred. A deferred exec holds the runner, but no
+    /// interpreter is started for it and its script is not sent.
     pub fn defer(&mut self, exec: ExecId, is_deferred: bool) {
         if let Some(waiting) = self.waiting.as_mut().filter(|waiting| waiting.id == exec) {
             waiting.is_deferred = is_deferred;
@@ -213,7 +216,8 @@ impl Lifecycle {
                 self.stop(ending, now);
             }
             (Event::Died(id, death), Phase::Idle { fallback, .. }) if id == interpreter => {
-                // The copy holds the same memory, and is confined to the same folders.
+                // The copy holds the same memory and is confined to the same folders, so restoring
+                // it cannot cure an exceeded limit or a removed folder.
                 let befalls_copy = matches!(death, Death::OverLimit(_) | Death::FoldersRemoved);
                 if *fallback == Fallback::Copy && !befalls_copy {
                     self.prepare(Job::Restore, now);
@@ -283,9 +287,9 @@ impl Lifecycle {
         }
     }
 
-    /// The next thing to do. A script counts as sent only from the moment this returns its `Send`.
-    /// None is sent unless `is_ready`: its tools must be there, and its interpreter alive, or the
-    /// script would be blamed for that death.
+    /// Returns the next action. A script counts as sent only once this method returns its `Send`.
+    /// No script is sent unless `is_ready` returns true: the tools must be ready, and the
+    /// interpreter must be alive, or the script would be blamed for an earlier death.
     pub fn poll(&mut self, now: Instant, is_ready: impl FnOnce() -> bool) -> Option<Action> {
         if self.actions.is_empty() {
             self.advance(now, is_ready);

@@ -1,4 +1,4 @@
-//! Gets the answer to what a script asks for, and sends it.
+//! Answers a script's tool calls, searches and wakes, and sends the answers to the guest.
 
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
@@ -15,12 +15,13 @@ use crate::settings::{Setting, Settings};
 use crate::tools::{Call, Catalog, Media, Reply, ToolError, Tools};
 use crate::units::{seconds, size};
 
-/// Longer arguments are checked off the async threads.
+/// Arguments of this many bytes or more are validated on a blocking thread, so that they do not
+/// stall the async threads.
 const QUICK_TO_CHECK: usize = 1 << 16;
 
 /// What became of a call.
 pub struct Answered {
-    /// The exception that it raises in the script.
+    /// The exception that the call raises in the script, if any.
     pub error: Option<CallError>,
     pub status: CallStatus,
     pub reply: Reply,
@@ -130,7 +131,8 @@ pub async fn ask(
 pub fn send(channel: &mut Channel, call: CallId, answered: Answered, settings: &Settings) {
     let Reply { mut text, structured, media } = answered.reply;
     let structured = structured.map(|structured| structured.to_string());
-    // Structured content most often repeats the text, so it is not charged twice.
+    // Structured content most often repeats the text, so only the larger of the two counts towards
+    // the reply limit.
     let bytes = text.len().max(structured.as_ref().map_or(0, String::len))
         + media.iter().map(|part| part.data.len()).sum::<usize>();
     let limit = settings.reply_limit.min(i32::MAX as usize / 2);

@@ -1,4 +1,4 @@
-//! The tool calls of one script: admitted, followed and logged.
+//! Admits, tracks and logs the tool calls of one script.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::units::milliseconds_since;
 const LOGGED_CALLS: usize = 1000;
 const LOGGED_BYTES: usize = 200;
 
-/// Dropping it cancels the calls in flight.
+/// The tool calls of one script. Dropping this value cancels the calls in flight.
 pub struct Calls {
     exec: ExecId,
     shared: Arc<Shared>,
@@ -41,12 +41,12 @@ pub struct Calls {
 struct InFlight {
     bytes: usize,
     task: AbortHandle,
-    /// A request to the runtime itself is not logged.
+    /// `None` for a search or a wake, because requests to the runtime itself are not logged.
     logged: Option<Logged>,
 }
 
 struct Logged {
-    /// Its place among all calls of the script.
+    /// The call's index among all tool calls of the script, from 0.
     index: u64,
     tool: String,
     began: Instant,
@@ -119,7 +119,8 @@ impl Calls {
         Ok(())
     }
 
-    /// The guest queues its own calls, and frees a place only when it has read the answer.
+    /// Fails if the call exceeds the limits on calls in flight, or reuses an id. A correct guest
+    /// never does that: it queues excess calls, and frees a slot only once it has read the answer.
     fn admit(&self, id: CallId, bytes: usize, channel: &Channel) -> Result<(), ChannelError> {
         let limits = &self.shared.call_limits;
         let has_room = self.in_flight.len() + channel.unsent_answers() < limits.count
@@ -159,14 +160,15 @@ impl Calls {
         Logged { index: self.count - 1, tool, began: Instant::now(), state: call.state.clone() }
     }
 
-    /// The script no longer waits, but the guest needs an answer to free the call's place.
+    /// Ends a call that the script has cancelled. An answer is still sent, because the guest needs
+    /// one to free the call's slot.
     pub fn cancel(&mut self, id: CallId, channel: &mut Channel) {
         if self.end(id, None) {
             answer::send(channel, id, Answered::refused(""), &self.shared.settings);
         }
     }
 
-    /// Queues every answer that has come.
+    /// Queues the answers of all finished calls on the channel.
     pub fn poll_answers(&mut self, cx: &mut Context, channel: &mut Channel) -> Poll<()> {
         let mut next = ready!(self.tasks.poll_join_next(cx));
         if next.is_none() {

@@ -30,13 +30,15 @@ use crate::process::{Interpreter, Message};
 use crate::tools::Catalog;
 use crate::workspace::Home;
 
-/// The copy is forked this long after a result. The host gets the result sooner, and no copy is made
-/// in vain if it then disposes of the runner. tokio rounds this up to its next millisecond.
+/// The rollback copy is forked this long after a result. The delay gets the result to the host
+/// sooner, and saves the fork if the host then disposes of the runner. tokio rounds the delay up to
+/// its next millisecond.
 const BEFORE_COPY: Duration = Duration::from_micros(200);
 
 enum Slot {
     Empty,
-    /// The job owns the interpreter, so dropping it kills that too.
+    /// A job is in progress. Its future owns the interpreter, so dropping the future kills the
+    /// interpreter too.
     Busy(BoxFuture<'static, Result<(Box<Interpreter>, Fallback), JobError>>),
     Live(Box<Interpreter>),
 }
@@ -51,7 +53,7 @@ struct RunningScript {
 }
 
 impl RunningScript {
-    /// Acts on a message from the running script, and returns it if it is the last.
+    /// Acts on a message from the running script. Returns the `Done` message when that arrives.
     fn receive(
         &mut self,
         frame: &Frame,
@@ -146,7 +148,8 @@ impl Driver {
                 };
                 let action = state.lifecycle.poll(Instant::now(), is_ready);
                 if has_lost_folders {
-                    // The sandbox would keep this interpreter out of new folders, so it is replaced.
+                    // The interpreter's sandbox covers only the folders that were removed, and
+                    // would deny access to new ones, so the interpreter is replaced.
                     let died = Event::Died(self.interpreter, Death::FoldersRemoved);
                     state.lifecycle.handle(died, Instant::now());
                 }
@@ -170,7 +173,7 @@ impl Driver {
             }
             tokio::task::coop::consume_budget().await;
         }
-        // Removing a large folder takes a while.
+        // Dropping the last `Home` may remove a large folder, so it is done on a blocking thread.
         let home = self.home.clone();
         drop(self);
         tokio::task::spawn_blocking(move || drop(home)).await.ok();
@@ -244,7 +247,8 @@ impl Driver {
             let fallback = if job == Job::Restore {
                 interpreter.restore(&pool.settings).await?
             } else {
-                // The driver polls this again when an exec comes.
+                // A new exec cuts the delay short. No waker is needed, because the driver polls
+                // this future again whenever an exec arrives.
                 let is_wanted = poll_fn(|_| {
                     shared.state.lock().lifecycle.waiting().map_or(Poll::Pending, Poll::Ready)
                 });
@@ -268,7 +272,8 @@ impl Driver {
     fn send(&mut self, id: ExecId) {
         let record = self.shared.state.lock().records.remove(&id);
         let (Some(mut record), Slot::Live(interpreter)) = (record, &mut self.slot) else { return };
-        // What is in the pipes was printed after an earlier script had settled.
+        // Anything in the pipes now was printed after an earlier script settled, so it is
+        // discarded.
         self.pipes.iter_mut().for_each(|pipe| pipe.drain(|_, _| {}));
         let mut hooks = mem::take(&mut record.hooks);
         let tools = hooks.tools.take().unwrap_or_else(|| self.shared.tools.clone());
@@ -306,7 +311,7 @@ impl Driver {
         self.pool.settled.notify_waiters();
     }
 
-    /// Looks at every source once, so that no flood can starve another.
+    /// Polls every source of events once, so that a flood from one cannot starve the others.
     fn poll(&mut self, cx: &mut Context) -> Poll<()> {
         let polled = [
             self.poll_answers(cx),
@@ -327,7 +332,8 @@ impl Driver {
         Poll::Ready(())
     }
 
-    /// A call that begins or ends its wait on a person notifies `changed`.
+    /// Tells the lifecycle when the script begins or stops waiting on a person. No waker is needed,
+    /// because the call notifies `Shared::changed`, which wakes the driver.
     fn poll_clock(&mut self) -> Poll<()> {
         let changed =
             |script: &&mut RunningScript| script.is_held != script.calls.waits_on_person();
@@ -371,7 +377,7 @@ impl Driver {
         Poll::Ready(())
     }
 
-    /// Handles this frame and those that came with it.
+    /// Handles this frame, and any further frames that the channel has already read.
     fn receive(&mut self, frame: Frame) -> Result<(), Death> {
         let (Some(script), Slot::Live(interpreter)) = (&mut self.script, &mut self.slot) else {
             return Err(ChannelError::OutOfTurn.into());
@@ -392,11 +398,13 @@ impl Driver {
         };
         interpreter.note_leftovers(&done);
         self.sampler.script_ended(script.sent, interpreter, &done)?;
-        // Children keep the old pipes, so that what they print cannot reach a later result.
+        // If the script left child processes, the interpreter gets new pipes. The children keep the
+        // old pipes, so what they print cannot reach a later result.
         let renewed = done.has_children.then(|| interpreter.renew_pipes()).transpose();
         let renewed = renewed.map_err(|error| Limit::NoPipes(error.into()))?;
         let mut state = self.shared.state.lock();
-        // If an abort came first, the copy is about to take over, and it has the present pipes.
+        // If an abort came first, the rollback copy is about to take over. The copy writes to the
+        // old pipes, so the driver must keep those.
         let is_accepted = state.lifecycle.running() == Some(script.id);
         let event = Event::Done {
             exec: script.id,

@@ -1,5 +1,5 @@
-//! Notes on what a script left behind or ran into. They follow from what happened to it, and never
-//! from what it printed, which may quote any error of anything.
+//! Notes on what a script left running or which errors it met. The notes are based on the guest's
+//! `Done` report, never on the script's output, which may quote an unrelated error.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -45,7 +45,7 @@ pub fn hints(done: &Done, workspace: &Path, settings: &Settings) -> Vec<String> 
     hints
 }
 
-/// For a script that was refused an access.
+/// The note that explains the sandbox's rules to a script that was denied access.
 fn explain_denial(workspace: &Path, sandbox: &Sandbox, settings: &Settings) -> String {
     let also = sandbox.allow_write.iter().map(|path| format!(", in {}", path.display()));
     let is_foreign = rustix::process::geteuid().is_root()

@@ -1,7 +1,8 @@
 //! The images that one script shows.
 //!
 //! An image that a model API refuses stays in the conversation, and fails every later request too.
-//! The guest's `images.py` makes them fit, but it needs Pillow and is not trusted, so each is checked here.
+//! The guest's `images.py` makes images fit the APIs' limits, but it needs Pillow and is not
+//! trusted, so the host checks each image here.
 
 use imagesize::ImageType;
 use toolcell_protocol::{IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT, IMAGE_SIZE_LIMIT};
@@ -9,13 +10,14 @@ use toolcell_protocol::{IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT, IMAGE_SIZE_LIMIT};
 use crate::cause::ChannelError;
 use crate::tools::Media;
 
-/// Of all together. Model APIs also limit a whole request, to as little as 20 MB.
+/// The limit on the total size of one script's images. Model APIs limit a whole request as well as
+/// each image, some to as little as 20 MB.
 const MOST_BYTES: usize = 3 * IMAGE_SIZE_LIMIT;
 
 #[derive(Default)]
 pub struct Images {
     pub shown: Vec<Media>,
-    /// A note for each that was left out.
+    /// A note for each image that was left out.
     pub refusals: Vec<String>,
 }
 
@@ -38,7 +40,8 @@ impl Images {
     }
 }
 
-/// Reads only the header, so a hostile image costs nothing.
+/// Returns the image's MIME type, or why a model API would refuse the image. Only the header is
+/// parsed and no pixels are decoded, so a hostile image is cheap to check.
 fn mime_type(data: &[u8]) -> Result<&'static str, String> {
     let (name, end): (_, &[u8]) = match imagesize::image_type(data) {
         Ok(ImageType::Png) => ("image/png", b"IEND"),

@@ -1,5 +1,5 @@
-//! The output of a script that is read while it runs: a log file with all of it, a tail, and the
-//! plain text that has not been read yet.
+//! Keeps a script's output for reading while the script runs: a log file with the raw output, a
+//! tail, and the plain text that has not been read yet.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -41,12 +41,12 @@ struct Log {
     limit: u64,
     spelling: Spelling,
     is_mid_line: bool,
-    /// Whether a file that is opened on demand is to be locked.
+    /// Whether to lock a file that is opened on demand, so that it is not removed as an old log.
     is_pinned: bool,
 }
 
 enum LogFile {
-    /// Most scripts print too little to need one.
+    /// The output is held in memory for now, because most scripts print too little to need a file.
     Unopened {
         open: Open,
         held: Vec<u8>,
@@ -62,8 +62,9 @@ impl Journal {
         Self::with(settings, file.map_or(LogFile::Lacking(String::new()), open))
     }
 
-    /// Opens its file only when [`Self::log`] is asked, or memory would not hold the output.
-    /// It keeps the file locked until [`Self::unpin`], so that it is not removed as an old log.
+    /// Makes a journal that opens its file only when [`Self::log`] is called or the output exceeds
+    /// `output_limit`. The file stays locked until [`Self::unpin`], so that it is not removed as an
+    /// old log.
     pub(crate) fn on_demand(settings: &Settings, open: Open) -> Self {
         Self::with(settings, LogFile::Unopened { open, held: Vec::new() })
     }
@@ -88,7 +89,8 @@ impl Journal {
         })))
     }
 
-    /// The end of both streams, then of the runtime's notes.
+    /// The last `tail_limit` characters of both streams together, as plain text. Once the exec has
+    /// ended, the text ends with the runtime's notes.
     pub fn tail(&self) -> String {
         let mut contents = self.0.lock();
         let limit = contents.tail_limit;
@@ -114,13 +116,13 @@ impl Journal {
         self.0.lock().log.room == 0
     }
 
-    /// Adds a line to the log alone.
+    /// Adds a line to the log, but not to the tail or the unread text.
     pub(crate) fn note(&self, line: &str) {
         let Contents { log, output_limit, .. } = &mut *self.0.lock();
         log.push(log.on_its_own(line).as_bytes(), *output_limit);
     }
 
-    /// What each stream has shown since this was last called.
+    /// The new plain text of stdout and of stderr since the last call of this method.
     pub(crate) fn take_unread(&self) -> [String; 2] {
         let mut contents = self.0.lock();
         [Stream::Stdout, Stream::Stderr].map(|stream| {
@@ -129,8 +131,8 @@ impl Journal {
         })
     }
 
-    /// Whether lines of the standard output were folded since this was last called. Those of the
-    /// standard error are nearly always a progress bar.
+    /// Whether lines of stdout were folded since the last call of this method. Folded lines of
+    /// stderr are not reported, because they are nearly always a progress bar.
     pub(crate) fn take_folded(&self) -> bool {
         mem::take(&mut self.0.lock().streams[Stream::Stdout as usize].plain.has_folded)
     }
@@ -142,7 +144,7 @@ impl Journal {
         contents.print(stream, bytes);
     }
 
-    /// The notes begin on a line of their own.
+    /// Ends any unfinished line, and appends the runtime's notes, each on a line of its own.
     pub(super) fn finish(&self, notes: &[String]) {
         let mut contents = self.0.lock();
         contents.end_line(Stream::Stdout);

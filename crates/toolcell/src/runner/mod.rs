@@ -1,4 +1,5 @@
-//! The handle that a host holds. It changes the lifecycle at once, and the driver follows.
+//! `Runner`, the handle that a host holds. Its methods change the lifecycle before they return, and
+//! the driver task then carries out the resulting actions.
 
 mod answer;
 mod calls;
@@ -38,12 +39,14 @@ use crate::tools::{Caller, ReadyFuture, Tools};
 use crate::workspace::Workspace;
 use record::Record;
 
-/// One agent's interpreter and workspace. It runs one script at a time, and their variables last.
+/// One agent's interpreter and workspace. A runner runs one script at a time, and variables last
+/// from one script to the next.
 ///
-/// Dropping it disposes of it.
+/// Dropping a runner disposes of it.
 pub struct Runner {
     shared: Arc<Shared>,
-    /// Borrowed: only the driver keeps a temporary one.
+    /// A borrowed handle, so that the `Runner` does not keep a temporary folder from being removed.
+    /// The driver holds the owning handle.
     workspace: Workspace,
 }
 
@@ -64,7 +67,8 @@ struct Shared {
     role: Role,
     state: Mutex<Execs>,
     changed: Notify,
-    /// Read while a call is handed to its handler, so that a stop can wait for that to be over.
+    /// This lock is held for reading while a call is handed to its handler. A stop takes it for
+    /// writing, to wait until those dispatches are over.
     dispatching: RwLock<()>,
 }
 
@@ -75,7 +79,7 @@ struct Execs {
 }
 
 impl Execs {
-    /// What the next script's tools still make it wait for.
+    /// The future that the waiting exec must still await before its tools are ready, if any.
     fn awaited_tools(&mut self) -> Option<&mut Option<ReadyFuture>> {
         let record = self.records.get_mut(&self.lifecycle.waiting()?)?;
         Some(&mut record.ready).filter(|ready| ready.is_some())
@@ -90,8 +94,9 @@ impl Shared {
     fn stop(&self, stop: impl FnOnce(&mut Lifecycle)) {
         stop(&mut self.state.lock().lifecycle);
         self.changed.notify_one();
-        // This waits for any call that is being handed to its handler, so that none begins after the
-        // stop has returned. A handler that blocks for a second has surely begun.
+        // Wait for any call that is being handed to its handler, so that no handler begins after
+        // the stop has returned. A handler that blocks for a second has surely begun. A stop made
+        // from inside a handler skips the wait, because its own thread holds the read lock.
         if !IN_DISPATCH.get() {
             drop(self.dispatching.try_write_for(Duration::from_secs(1)));
         }
@@ -196,7 +201,8 @@ impl Runner {
         self.shared.stop(Lifecycle::dispose);
     }
 
-    /// Its scripts' working directory. Hold the value to keep a temporary one past `dispose`.
+    /// The working directory of this runner's scripts. A temporary workspace outlives `dispose` for
+    /// as long as the returned value is held.
     pub fn workspace(&self) -> Workspace {
         self.workspace.held()
     }
@@ -208,7 +214,7 @@ impl Drop for Runner {
     }
 }
 
-/// The result of a script, once it has ended. Dropping it aborts the script.
+/// A future for a script's result. Dropping the future aborts the script.
 #[must_use = "dropping an exec aborts its script"]
 pub struct Exec {
     handle: AbortHandle,
@@ -223,7 +229,7 @@ pub struct AbortHandle {
 }
 
 impl AbortHandle {
-    /// Lets an exec go ahead that was [`deferred`](ExecOptions::deferred).
+    /// Lets a [`deferred`](ExecOptions::deferred) exec begin.
     pub fn begin(&self) {
         if let Some(exec) = self.id {
             self.shared.state.lock().lifecycle.defer(exec, false);
@@ -231,7 +237,7 @@ impl AbortHandle {
         }
     }
 
-    /// As [`Runner::abort`]. It does nothing if the exec has settled.
+    /// Aborts this exec as [`Runner::abort`] does, unless the exec has already settled.
     pub fn abort(&self, reason: &str) {
         if let Some(exec) = self.id {
             self.shared.stop(|lifecycle| lifecycle.abort(exec, reason, Instant::now()));
@@ -240,7 +246,8 @@ impl AbortHandle {
 }
 
 impl Exec {
-    /// Whether it was refused at once, as the runner is busy or disposed, or the script too long.
+    /// Whether the exec was refused at once, because the runner was busy or disposed, or the script
+    /// was too long.
     pub(crate) fn was_refused(&self) -> bool {
         self.handle.id.is_none()
     }

@@ -1,4 +1,4 @@
-//! What a host can give a runner, and one exec.
+//! The options and callbacks that a host can give to a runner or to one exec.
 
 use std::fmt;
 use std::pin::Pin;
@@ -14,40 +14,42 @@ use crate::result::CallStatus;
 use crate::tools::Tools;
 use crate::workspace::Workspace;
 
-/// Hears of something as it happens. It must not block.
+/// A callback that receives each event as it happens. The callback must not block.
 pub type Listener<T> = Arc<dyn Fn(T) + Send + Sync>;
 
 /// Accepts a wake, or refuses it with a text that is raised in the script as a `RuntimeError`.
 pub type WakeHandler<T> =
     Arc<dyn Fn(T) -> Pin<Box<dyn Future<Output = Result<(), String>> + Send>> + Send + Sync>;
 
-/// What sets one runner apart from the others of its runtime.
+/// The options of one runner, as opposed to the settings that its whole runtime shares.
 #[derive(Clone, Debug, Default)]
 pub struct RunnerOptions {
     /// Names the runner in logs.
     pub label: String,
-    /// Its workspace, in place of a new temporary one. Such a runner cannot use a spare.
+    /// The workspace to use instead of a new temporary one. A runner with this option cannot use a
+    /// spare interpreter, because each spare is already confined to a workspace of its own.
     pub workspace: Option<Workspace>,
 }
 
-/// What sets one exec apart.
+/// The options of one exec.
 #[derive(Default)]
 pub struct ExecOptions {
-    /// In place of the runtime's time limit.
+    /// Overrides the runtime's time limit.
     pub time_limit: Option<Duration>,
-    /// In place of the runner's tools.
+    /// Replaces the runner's tools for this exec.
     pub tools: Option<Arc<dyn Tools>>,
-    /// Gets all output as it comes, then the runtime's notes, and is then dropped. While it is
-    /// full the script waits, as it would on a pipe.
+    /// Receives all output as it comes, then the runtime's notes, and is then dropped. While the
+    /// channel is full the script waits, as it would on a full pipe.
     pub output: Option<mpsc::Sender<Output>>,
     /// Keeps a log and a tail of the output.
     pub journal: Option<Journal>,
-    /// Hears of each tool call's beginning and end.
+    /// Called when each tool call begins and when it ends.
     pub on_call: Option<Listener<CallEvent>>,
-    /// Answers the script's `wake_agent`, which otherwise raises.
+    /// Answers the script's calls of `wake_agent`. Without a handler, they raise an exception.
     pub on_wake: Option<WakeHandler<WakeRequest>>,
-    /// The runner is claimed, but nothing begins until [`AbortHandle::begin`](crate::AbortHandle::begin).
-    /// A stop that comes before that is sure to be first.
+    /// If true, the exec claims the runner but does not start until
+    /// [`AbortHandle::begin`](crate::AbortHandle::begin) is called. An abort before that call is
+    /// guaranteed to keep the script from running.
     pub deferred: bool,
 }
 
@@ -61,13 +63,13 @@ impl fmt::Debug for ExecOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CallEvent {
-    /// Its place among the script's calls, from 1.
+    /// The call's number among the script's calls, from 1.
     pub number: u64,
     /// The tool's exact name.
     pub tool: String,
-    /// `None` at its beginning.
+    /// How the call ended, or `None` if it has just begun.
     pub status: Option<CallStatus>,
-    /// Since its beginning.
+    /// The milliseconds since the call began.
     pub duration_ms: f64,
 }
 
@@ -75,9 +77,9 @@ pub struct CallEvent {
 #[derive(Clone, Debug, serde::Deserialize, serde::Serialize)]
 #[non_exhaustive]
 pub struct WakeRequest {
-    /// The script's line that made it.
+    /// The line of the script that called `wake_agent`.
     pub line: u32,
-    /// JSON, converted as a tool's arguments are.
+    /// The payload as JSON, converted from Python in the same way as a tool's arguments.
     pub payload: Box<RawValue>,
 }
 

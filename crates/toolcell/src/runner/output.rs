@@ -15,7 +15,7 @@ use tokio::time::Sleep;
 use crate::reactor;
 use crate::settings::{Setting, Settings, Spelling};
 
-/// What a pipe holds, unless a script enlarges it.
+/// The size of one read: a pipe's capacity, unless a script enlarges the pipe.
 const CHUNK: usize = 1 << 16;
 /// Waking the host costs a script more than printing a line does, so after a few small reads the
 /// pipe is left to fill for this long.
@@ -34,15 +34,15 @@ pub enum Stream {
 /// A piece of a script's output. It may end in the middle of a line or of a character.
 #[derive(Clone, Debug)]
 pub struct Output {
-    /// Where the script wrote it.
+    /// The stream that the script wrote to.
     pub stream: Stream,
-    /// Exactly as written.
+    /// The bytes, exactly as the script wrote them.
     pub bytes: Vec<u8>,
 }
 
 pub struct Pipe {
     pub stream: Stream,
-    /// `None` once every writer has closed it.
+    /// `None` once every writer has closed the pipe, or reading has failed.
     state: Option<Watch>,
     small_reads: u32,
 }
@@ -61,7 +61,8 @@ impl Pipe {
         })
     }
 
-    /// Reads once, and returns how much. Fewer than [`CHUNK`] bytes mean that it is empty now.
+    /// Reads once, and returns the byte count. Fewer than [`CHUNK`] bytes mean that the pipe is now
+    /// empty.
     fn read(&mut self, sink: &mut impl FnMut(Stream, &[u8])) -> usize {
         let reader = match &self.state {
             Some(Watch::On(reader)) => reader.get_ref(),
@@ -79,7 +80,8 @@ impl Pipe {
         0
     }
 
-    /// Takes what is in the pipe now, and no more than the largest pipe holds.
+    /// Reads what is in the pipe now. The limit is 1 MiB, Linux's default maximum for a pipe, so
+    /// that a process that keeps writing cannot keep this loop going.
     pub fn drain(&mut self, mut sink: impl FnMut(Stream, &[u8])) {
         self.small_reads = 0;
         for _ in 0..16 {
@@ -98,7 +100,7 @@ impl Pipe {
         match &mut self.state {
             None => return Poll::Ready(false),
             Some(Watch::On(reader)) => match ready!(reader.poll_read_ready(cx)) {
-                // Cleared before the read, so that a later write is not missed.
+                // Readiness is cleared before the read, so that a later write is not missed.
                 Ok(mut ready) => ready.clear_ready(),
                 Err(_) => self.state = None,
             },
@@ -109,7 +111,7 @@ impl Pipe {
         self.state = self.state.take().map(|watch| match watch {
             watch if self.small_reads > READS_BEFORE_PAUSE => Watch::paused(watch.into_reader()),
             Watch::On(reader) if read < CHUNK => Watch::On(reader),
-            // Watching anew also reports whatever is left in it.
+            // Registering the pipe again makes the reactor report any bytes that are left in it.
             watch => Watch::on(watch.into_reader()),
         });
         Poll::Ready(true)
@@ -141,7 +143,7 @@ impl Watch {
     }
 }
 
-/// The length of an unfinished character at the end.
+/// The length in bytes of an incomplete or invalid UTF-8 sequence at the end of `bytes`.
 pub fn torn_end(bytes: &[u8]) -> usize {
     bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len())
 }
@@ -175,7 +177,7 @@ impl Capture {
         self.omitted += excess as u64;
     }
 
-    /// Returns its text, and empties it.
+    /// Returns the captured text, and empties the capture.
     pub fn take(&mut self) -> String {
         let empty = Self { head: Vec::new(), tail: VecDeque::new(), omitted: 0, ..*self };
         std::mem::replace(self, empty).text()
@@ -186,7 +188,7 @@ impl Capture {
         if self.omitted == 0 {
             return String::from_utf8_lossy(&[&self.head[..], &tail].concat()).into_owned();
         }
-        // A character that the cut went through is left out whole.
+        // A character that was split by the omission is left out entirely.
         let torn_head = torn_end(&self.head);
         let torn_tail = tail.iter().take(3).take_while(|byte| *byte & 0xc0 == 0x80).count();
         format!(

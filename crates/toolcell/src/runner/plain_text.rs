@@ -1,15 +1,16 @@
 //! Turns one output stream into text for a model: without terminal escapes, and with progress bars
 //! folded.
 //!
-//! A terminal overwrites a line that ends in a bare carriage return. But such lines are also data,
-//! as in an old CSV file or a mail, so here they are lines, and only a long run of them is folded.
+//! A terminal overwrites a line that ends in a bare carriage return. But such lines can also be
+//! data, as in an old CSV file or a mail, so they are kept as lines. Only a long run of them is
+//! folded, which means that a count replaces the middle of the run.
 
 use std::collections::VecDeque;
 use std::mem;
 
 use super::output::torn_end;
 
-/// A longer line is passed on in pieces.
+/// An unfinished line of more than this many bytes is passed on in pieces, to bound memory.
 const LONGEST_LINE: usize = 1 << 16;
 /// A run of up to this many lines that end in a carriage return is shown whole.
 const LONGEST_RUN: usize = 10;
@@ -20,7 +21,8 @@ const ENDS: usize = 2;
 pub struct PlainText {
     /// The unfinished line.
     line: Vec<u8>,
-    /// How many lines the present run has, and the last of them, which have not been passed on.
+    /// The number of lines in the current run of lines that end in a carriage return, and the
+    /// latest of those lines, which are held back until the run ends.
     run: (usize, VecDeque<String>),
     is_mid_line: bool,
     pub has_folded: bool,
@@ -31,7 +33,8 @@ impl PlainText {
     pub fn push(&mut self, bytes: &[u8]) -> String {
         let had = self.line.len();
         self.line.extend(bytes);
-        // Carriage returns at the very end may yet turn out to be a part of a line feed.
+        // Carriage returns at the very end are held back, because a line feed may follow and make
+        // them part of one line ending.
         let undecided = bytes.iter().rev().take_while(|byte| **byte == b'\r').count();
         let ends = bytes[..bytes.len() - undecided].iter().rposition(|byte| b"\r\n".contains(byte));
         let whole = match ends {
@@ -109,7 +112,7 @@ impl PlainText {
 mod tests {
     use super::*;
 
-    /// The same however the stream is cut into reads.
+    /// Converts `stream`, and asserts that the text is the same for several sizes of read.
     fn plain(stream: &str) -> String {
         let in_reads_of = |size| {
             let mut plain = PlainText::default();

@@ -20,7 +20,7 @@ use crate::units::milliseconds_since;
 pub struct Record {
     pub source: String,
     pub hooks: Hooks,
-    /// What its tools make it wait for.
+    /// The future that must end before the script's tools are ready.
     pub ready: Option<ReadyFuture>,
     pub is_only_script: bool,
     pub value: Option<String>,
@@ -33,7 +33,7 @@ pub struct Record {
     stdout: Capture,
     stderr: Capture,
     listener: Option<PollSender<Output>>,
-    /// Output that the listener has had no room for.
+    /// Output that is waiting for room in the listener's channel.
     backlog: VecDeque<Output>,
     result: oneshot::Sender<ExecResult>,
 }

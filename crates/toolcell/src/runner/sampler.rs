@@ -1,4 +1,5 @@
-//! Decides when an interpreter's memory and processes are measured, off the async threads.
+//! Decides when to measure an interpreter's memory and processes, and takes those samples on a
+//! blocking thread.
 
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, ready};
@@ -15,11 +16,14 @@ use crate::pool::Pool;
 use crate::process::{Interpreter, Meter};
 
 const WHILE_RUNNING: Duration = Duration::from_millis(25);
-/// Threads and children can go on growing between scripts.
+/// An idle interpreter is still sampled, because its threads and child processes can go on growing
+/// between scripts.
 const WHILE_IDLE: Duration = Duration::from_secs(1);
-/// Memory is not checked at the end of a shorter script, which cannot have added much.
+/// A script that ran for less than this cannot have allocated much, so its memory is not checked at
+/// its end, unless the runtime is near its total limit.
 const CHECK_AT_END_AFTER: Duration = Duration::from_millis(3);
-/// Interpreters that have not run are checked less often the more there are, by this much for each.
+/// An interpreter that has not run since its last sample is checked less often as runners are
+/// added: the interval is this much per runner, and at least `WHILE_IDLE`.
 const PER_DORMANT: Duration = Duration::from_millis(4);
 
 /// Rounds a time down to a quarter of a second, so that one wake of the host serves many runners.
@@ -30,7 +34,8 @@ fn aligned(due: Instant) -> Instant {
     )
 }
 
-/// By the wall clock, sampling would seem costly, and become rare, just when many scripts are busy.
+/// The CPU time of this thread, which measures what a sample costs. By the wall clock, samples
+/// would seem costly, and so be spaced out, just when many scripts are busy.
 fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
@@ -38,7 +43,8 @@ fn thread_time() -> Duration {
 pub struct Sampler {
     meter: Arc<Meter>,
     due: Instant,
-    /// Gives the death of an interpreter that is over a limit, and the time that measuring took.
+    /// The sample in progress. It yields a `Died` event if the interpreter is over a limit, and the
+    /// CPU time that the sample took.
     sampling: Option<JoinHandle<(Option<Event>, Duration)>>,
 }
 
@@ -47,7 +53,7 @@ impl Sampler {
         Self::with(Meter::new(pool.settings.clone(), pool.budget.clone()))
     }
 
-    /// For the copy that takes over.
+    /// Makes the sampler for the rollback copy that takes over from this interpreter.
     pub fn hand_over(&self) -> Self {
         Self::with(self.meter.hand_over())
     }
@@ -56,7 +62,8 @@ impl Sampler {
         Self { meter: Arc::new(meter), due: Instant::now() + WHILE_IDLE, sampling: None }
     }
 
-    /// When [`Self::poll`] must next be called, if it does not wake the task itself.
+    /// When [`Self::poll`] must next be called. `None` while a sample is in progress, because its
+    /// end wakes the task.
     pub fn deadline(&self) -> Option<Instant> {
         self.sampling.is_none().then_some(self.due)
     }
@@ -66,8 +73,8 @@ impl Sampler {
         self.due = self.due.min(now + WHILE_RUNNING);
     }
 
-    /// Checks the memory while the script can still be rolled back. An excess that a later sample
-    /// finds costs all variables.
+    /// Checks the memory while the script can still be rolled back. If only a later sample found
+    /// the excess, the new copy would hold that memory too, and all variables would be lost.
     pub fn script_ended(
         &self,
         began: Instant,
@@ -82,7 +89,7 @@ impl Sampler {
         self.meter.script_ended().map_err(Death::OverLimit)
     }
 
-    /// Ready after each sample.
+    /// Ready after each sample, with a `Died` event if the interpreter is over a limit.
     pub fn poll(
         &mut self,
         cx: &mut Context,

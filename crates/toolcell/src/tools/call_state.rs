@@ -1,4 +1,4 @@
-//! How far one tool call has got. The runner and the call's handler share this.
+//! The progress of one tool call, which the runner and the call's handler share.
 
 use std::fmt;
 use std::sync::Arc;
@@ -11,10 +11,12 @@ use crate::units::after;
 
 /// What a call needs of the runner whose script made it.
 pub trait Caller: Send + Sync {
-    /// Runs `dispatch` unless this exec has been stopped. No stop returns in between.
+    /// Runs `dispatch` unless this exec has been stopped. A concurrent stop waits, for up to a
+    /// second, until `dispatch` has returned.
     fn unless_stopped(&self, exec: u32, dispatch: &mut dyn FnMut());
 
-    /// A call has begun or ended its wait on a person, which stops the script's clock.
+    /// Tells the runner that a call has begun or ended a wait on a person. The script's clock is
+    /// stopped during such a wait.
     fn clock_changed(&self);
 }
 
@@ -27,7 +29,7 @@ pub struct CallState {
 #[derive(Default)]
 struct Inner {
     progress: Progress,
-    /// How many waits on a person it is in.
+    /// How many `wait_on_person` futures of this call are in progress.
     people: usize,
     /// When a person last answered.
     answered: Option<Instant>,
@@ -36,11 +38,11 @@ struct Inner {
 /// The one record of whether a call may have taken effect. Only the methods here change it.
 #[derive(Clone, Copy, Default)]
 enum Progress {
-    /// Its handler has not been called, or has held it back.
+    /// The handler has not been called yet, or has held the call back.
     #[default]
     Unsent,
     Sent,
-    /// Nobody waits for it any more, and whether it was sent is final.
+    /// Nothing awaits the call's answer any more, and `was_sent` can no longer change.
     Ended {
         was_sent: bool,
     },
@@ -74,7 +76,7 @@ impl CallState {
         self.advance(Progress::Unsent);
     }
 
-    /// Returns whether it was sent. If it was not, it never will be.
+    /// Ends the call, and returns whether it was sent. An unsent call can never be sent afterwards.
     pub fn end(&self) -> bool {
         let progress = &mut self.inner.lock().progress;
         let was_sent = matches!(progress, Progress::Sent | Progress::Ended { was_sent: true });
@@ -101,7 +103,8 @@ impl CallState {
         answer.await
     }
 
-    /// Ends when the tool has had its time. That begins anew when a person has answered.
+    /// Resolves when the call has timed out. The timeout cannot expire during a wait on a person,
+    /// and starts again when the person has answered.
     pub async fn timed_out(&self, timeout: Duration) {
         let mut since = Instant::now();
         loop {

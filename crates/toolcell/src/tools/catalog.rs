@@ -12,7 +12,7 @@ use super::check::Checker;
 use super::search::Index;
 use super::signature::{parameter_notes, parameters, signature};
 
-/// A script may not start scripts.
+/// The name of toolcell's own tool. Catalogs leave it out, so that a script cannot start scripts.
 pub const OWN_TOOL: &str = "code_execution";
 /// How many tools a search describes.
 const FOUND: usize = 8;
@@ -24,16 +24,18 @@ static RESERVED: LazyLock<HashSet<&str>> =
 /// What a script is told of one tool.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tool {
-    /// Its exact name.
+    /// The tool's exact name, which may differ from the name of its Python function.
     pub name: String,
-    /// Its function's docstring, below the signature.
+    /// The text that follows the signature in the docstring of the tool's Python function.
     pub description: String,
-    /// The JSON Schema that its arguments are checked against. The order of `properties` is that of
-    /// positional arguments.
+    /// The JSON Schema that a call's arguments are checked against. The order of `properties` is
+    /// the order of positional arguments.
     pub schema: Value,
-    /// Such a tool has no timeout, and stops the script's clock while it is called.
+    /// Whether the tool waits for a person to answer. A call of such a tool has no timeout, and
+    /// stops the script's clock until it ends.
     pub waits_on_person: bool,
-    /// Its calls change nothing, so after a bad ending the model is not warned of them.
+    /// Whether the tool changes nothing. If a script ends badly, the model is not warned that its
+    /// calls of a read-only tool may have taken effect.
     pub read_only: bool,
 }
 
@@ -77,15 +79,18 @@ impl Entry {
 }
 
 impl Catalog {
-    /// Of tools with the same name the last one stays. One named `code_execution` is left out.
+    /// Makes a catalog. If several tools have the same name, the last is kept. A tool named
+    /// `code_execution` is left out.
     ///
-    /// A function name that is taken gains underscores. The tool whose name needs the least change
-    /// has the first claim to it, and ties go by name, so the order here does not matter.
+    /// Underscores are appended to a function name that is reserved or taken. If tools compete for
+    /// a function name, the tool whose name needs the least change gets it, and ties go by exact
+    /// name, so the order of `tools` does not affect function names.
     pub fn new(tools: impl IntoIterator<Item = Tool>) -> Self {
         Self::named(tools.into_iter().map(|tool| (tool.name.clone(), tool)))
     }
 
-    /// The same, with each tool after the name that its function's is made from.
+    /// Like `new`, but takes pairs of a preferred name and a tool. The function name is derived
+    /// from the preferred name instead of the tool's exact name.
     pub fn named(tools: impl IntoIterator<Item = (String, Tool)>) -> Self {
         let tools = tools.into_iter().filter(|(_, tool)| tool.name != OWN_TOOL);
         let tools: BTreeMap<_, _> =
@@ -136,7 +141,7 @@ impl Catalog {
         self.entry(name).map(|entry| &*entry.function)
     }
 
-    /// Each tool after its function name, sorted by exact name.
+    /// Pairs of a function name and its tool, sorted by the tool's exact name.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tool)> {
         self.entries().iter().map(|entry| (&*entry.function, &entry.tool))
     }
@@ -184,7 +189,7 @@ impl Catalog {
         parts.join("\n\n")
     }
 
-    /// Why a script may not make this call, if it may not.
+    /// Why this call is refused: an unknown tool or invalid arguments. `None` if it may go ahead.
     pub(crate) fn refusal(&self, name: &str, arguments: &str) -> Option<String> {
         let Some(entry) = self.entry(name) else {
             return Some(format!(
@@ -200,7 +205,8 @@ impl Catalog {
         ))
     }
 
-    /// Whether the two are one, which is quick to tell.
+    /// Whether both catalogs are clones of one catalog, or both are empty. Only pointers are
+    /// compared, so the check is cheap.
     pub fn is_clone_of(&self, other: &Self) -> bool {
         self.0.as_ref().map(Arc::as_ptr) == other.0.as_ref().map(Arc::as_ptr)
     }

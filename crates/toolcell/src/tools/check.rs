@@ -4,7 +4,8 @@ use jsonschema::json::JsonText;
 use jsonschema::{PatternOptions, Validator};
 use serde_json::Value;
 
-/// Checking takes some 64 bytes for each value, so more than these go to the tool unchecked.
+/// Validation takes about 64 bytes of memory for each JSON value, so arguments with more values
+/// than this go to the tool unchecked.
 const MOST_VALUES: usize = 1 << 20;
 
 /// About how many values this JSON has.
@@ -18,19 +19,21 @@ pub fn values(json: &str) -> usize {
     json.bytes().filter(begins_value).count()
 }
 
-/// A schema that cannot be read costs only its checking.
+/// Validates one tool's arguments. If the schema cannot be compiled, the tool can still be called,
+/// but its arguments are not validated.
 pub struct Checker(Option<Validator<JsonText>>);
 
 impl Checker {
     pub fn new(schema: &Value) -> Self {
-        // Patterns match in linear time, as a script chooses the text.
+        // Use the linear-time regex engine, because a script chooses the text that is matched.
         let options = jsonschema::options_for::<JsonText>()
             .with_pattern_options(PatternOptions::regex())
             .should_validate_formats(false);
         Self(Some(schema).filter(|schema| schema.is_object()).and_then(|s| options.build(s).ok()))
     }
 
-    /// The first few faults, one on each line.
+    /// The first few validation errors, one on each line. `None` if the arguments are valid or are
+    /// not checked.
     pub fn faults(&self, arguments: &str) -> Option<String> {
         let validator = self.0.as_ref()?;
         if arguments.len() > MOST_VALUES && values(arguments) > MOST_VALUES {
@@ -49,7 +52,8 @@ impl Checker {
                 None => format!("  {text:.300}"),
             }
         };
-        // Listing every fault of a long list would cost a hundred times its size.
+        // Long arguments get only their first error, because collecting every error of a long list
+        // could take a hundred times the list's size.
         let faults: Vec<_> = match arguments.len() {
             ..4096 => validator.iter_errors(document.root()).take(5).map(describe).collect(),
             _ => validator.validate(document.root()).err().into_iter().map(describe).collect(),

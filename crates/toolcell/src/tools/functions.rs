@@ -7,7 +7,7 @@ use super::{Call, CallFuture, Catalog, Reply, Tool, ToolError, Tools};
 
 type Handler = Arc<dyn Fn(Call) -> CallFuture + Send + Sync>;
 
-/// Async functions as [`Tools`]. Put it in an `Arc` to give the same ones to many runners.
+/// Async functions as [`Tools`]. Put the value in an `Arc` to share the tools among runners.
 #[derive(Clone, Default)]
 pub struct Functions {
     tools: Vec<Tool>,
@@ -16,7 +16,7 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// No tools yet.
+    /// Makes an empty set of tools.
     pub fn new() -> Self {
         Self::default()
     }

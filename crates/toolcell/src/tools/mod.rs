@@ -1,4 +1,4 @@
-//! What scripts may call.
+//! The tools that scripts may call: the `Tools` trait, and its calls, replies and errors.
 
 mod call_state;
 mod catalog;
@@ -19,26 +19,27 @@ pub(crate) use catalog::OWN_TOOL;
 pub use catalog::{Catalog, Tool, python_name};
 pub use functions::Functions;
 
-/// The answer to one call, once it has come.
+/// A future for the answer to one tool call.
 pub type CallFuture = Pin<Box<dyn Future<Output = Result<Reply, ToolError>> + Send>>;
 
-/// Ends when tools are ready for a script.
+/// A future that resolves when the tools are ready for a script.
 pub type ReadyFuture = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 /// A catalog of tools and their handler. [`Functions`] implements it for a host's own functions.
 pub trait Tools: Send + Sync + 'static {
-    /// Asked before each script. Return a clone of the last one if nothing has changed, and it is
-    /// not sent again.
+    /// Returns the current catalog. The runner calls this before each script. If nothing has
+    /// changed, return a clone of the last catalog, so that it is not sent to the interpreter
+    /// again.
     fn catalog(&self) -> Catalog;
 
-    /// Handles a call to a tool of that catalog. Neither this nor the future may block.
+    /// Handles a call to a tool of the catalog. Neither this method nor its future may block.
     ///
     /// The future is dropped when nobody waits for it any more: at an abort, at the call's timeout,
     /// or when the script cancels the call or ends.
     fn call(&self, call: Call) -> CallFuture;
 
-    /// What this script must wait for before the catalog is asked, such as a server's start. The
-    /// script's time limit has not begun, so the future needs a bound of its own.
+    /// Returns what this script must wait for before `catalog` is called, such as a server's start.
+    /// The script's time limit has not begun yet, so the future needs a timeout of its own.
     fn ready(&self, _script: &str) -> Option<ReadyFuture> {
         None
     }
@@ -83,13 +84,14 @@ impl Call {
         check::values(self.arguments.get())
     }
 
-    /// For a handler that cannot pass the call on at once, as it must queue it or ask first. The
-    /// call counts as unsent until [`Self::release`].
+    /// Marks the call as unsent until [`Self::release`]. A handler calls this when it cannot pass
+    /// the call on at once, because it must queue the call or ask the user first.
     pub fn hold_back(&self) {
         self.state.hold_back();
     }
 
-    /// Whether a call that was held back may go ahead. It may not once its script has been stopped.
+    /// Marks a held-back call as sent, and returns true. Returns false if the call has ended or its
+    /// script has been stopped, and the handler must then not pass the call on.
     #[must_use]
     pub fn release(&self) -> bool {
         self.state.dispatch(|| ()).is_some()
@@ -104,7 +106,8 @@ impl Call {
 /// What a tool answers.
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
-    /// What the model would have read. If it is empty, the structured content takes its place.
+    /// The reply's text, which a model would read if it called the tool directly. If the text is
+    /// empty, the script gets the structured content as its text.
     pub text: String,
     /// The script's `.structured`.
     pub structured: Option<serde_json::Value>,
@@ -122,15 +125,15 @@ impl Reply {
 /// A binary part of a [`Reply`], or an image that a script showed.
 #[derive(Clone, Debug, serde::Serialize)]
 pub struct Media {
-    /// Such as `image/png`.
+    /// The MIME type, such as `image/png`.
     pub mime_type: String,
-    /// The bytes themselves, not base64. Only in JSON are they that.
+    /// The raw bytes. They are encoded as base64 only when the value is serialized.
     #[serde(serialize_with = "base64_text")]
     pub data: Vec<u8>,
 }
 
 impl Media {
-    /// The data as model APIs take it.
+    /// The data in base64, as model APIs take it.
     pub fn base64(&self) -> String {
         BASE64_STANDARD.encode(&self.data)
     }
@@ -140,7 +143,8 @@ fn base64_text<S: serde::Serializer>(data: &[u8], serializer: S) -> Result<S::Ok
     serializer.serialize_str(&BASE64_STANDARD.encode(data))
 }
 
-/// Raises `ToolError` in the script. The variant decides the call's [`CallStatus`](crate::CallStatus).
+/// A failed call, which raises `ToolError` in the script. The variant decides the call's
+/// [`CallStatus`](crate::CallStatus).
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ToolError {
     /// The tool answered with a failure.

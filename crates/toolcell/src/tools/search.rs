@@ -14,7 +14,8 @@ const LONGEST: usize = 4000;
 struct Words;
 
 impl Tokenizer for Words {
-    /// Snake case splits at punctuation and at changes of case.
+    /// Splits text into stemmed words. Converting to snake case first splits the text at
+    /// punctuation and at changes of case.
     fn tokenize(&self, text: &str) -> Vec<String> {
         let (stemmer, text) = (Stemmer::create(Algorithm::English), format!("{text:.LONGEST$}"));
         let words = text.to_snake_case();
@@ -32,14 +33,15 @@ impl Index {
     pub fn new<'a>(tools: impl Iterator<Item = &'a Tool>) -> Self {
         let texts: Vec<String> = tools
             .map(|tool| {
-                // A word of the name counts thrice.
+                // The name is repeated so that its words weigh three times as much.
                 let parts = [&tool.name, &tool.name, &tool.name, &tool.description].into_iter();
                 let parts = parts.chain(parameters(&tool.schema).map(|(name, _)| name));
                 let notes = parameter_notes(&tool.schema).map(|(_, note)| note);
                 parts.map(String::as_str).chain(notes).collect::<Vec<_>>().join(" ")
             })
             .collect();
-        // Near enough, and it spares stemming every word twice.
+        // BM25 needs the average text length. A rough word count is close enough, and avoids
+        // stemming every word twice.
         let words: usize = texts.iter().map(|text| text.split([' ', '_']).count()).sum();
         let length = words as f32 / texts.len() as f32;
         let embedder = EmbedderBuilder::with_avgdl(length).build();
@@ -50,7 +52,7 @@ impl Index {
         Self { embedder, scorer }
     }
 
-    /// The places of the tools that match, best first.
+    /// The indices of the tools that match, best first.
     pub fn search(&self, query: &str) -> Vec<usize> {
         let mut matches = self.scorer.matches(&self.embedder.embed(&format!("{query:.500}")));
         matches.sort_by(|a, b| b.score.total_cmp(&a.score).then(a.id.cmp(&b.id)));

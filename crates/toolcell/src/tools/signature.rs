@@ -2,13 +2,14 @@
 
 use serde_json::Value;
 
-/// How many types one parameter may spell out. `$ref`s can loop, or double at each level.
+/// The most types that one parameter's annotation may spell out. A bound is needed because `$ref`s
+/// can loop, or double the annotation at each level.
 const FUEL: usize = 40;
 const DEPTH: usize = 4;
 const LITERALS: usize = 20;
 const LONGEST_DEFAULT: usize = 40;
 
-/// Follows `$ref`s within the schema, as far as they do not loop.
+/// Follows local `$ref`s and single-item `allOf`s, for a bounded number of steps as they can loop.
 fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
     let target = |schema: &&'a Value| match schema["allOf"].as_array().map(Vec::as_slice) {
         Some([only]) if schema.get("properties").is_none() => Some(only),
@@ -17,7 +18,7 @@ fn resolve<'a>(root: &'a Value, schema: &'a Value) -> &'a Value {
     std::iter::successors(Some(schema), target).take(8).last().unwrap_or(schema)
 }
 
-/// In the schema's order.
+/// Each parameter's name and schema, in the order of the tool's schema.
 pub fn parameters(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     resolve(schema, schema)["properties"].as_object().into_iter().flatten()
 }
@@ -26,7 +27,7 @@ fn required(schema: &Value) -> std::collections::HashSet<&str> {
     schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
-/// Such as `read(path: str, head: int | None = None)`.
+/// The tool's Python signature, such as `read(path: str, head: int | None = None)`.
 pub fn signature(function: &str, root: &Value) -> String {
     let schema = resolve(root, root);
     if !schema["properties"].is_object() {
@@ -47,7 +48,7 @@ pub fn signature(function: &str, root: &Value) -> String {
     format!("{function}({})", parameters.collect::<Vec<_>>().join(", "))
 }
 
-/// What the schema says of each parameter, in its order.
+/// The name and description of each parameter that has a description, in the schema's order.
 pub fn parameter_notes(root: &Value) -> impl Iterator<Item = (&String, &str)> {
     parameters(root).filter_map(|(name, schema)| {
         Some((name, schema["description"].as_str().filter(|text| !text.trim().is_empty())?))
