@@ -1,6 +1,6 @@
 // Builds dist/: the addon with cargo, and the JavaScript with tsc. TOOLCELL_ADDON names a built addon.
 import { execFileSync } from "node:child_process";
-import { copyFileSync, rmSync } from "node:fs";
+import { copyFileSync, existsSync, rmSync } from "node:fs";
 
 function build() {
   const command =
@@ -11,6 +11,9 @@ function build() {
   return files.find((file) => file.endsWith("libtoolcell_node.so"));
 }
 
+if (!existsSync("node_modules")) {
+  execFileSync("npm", ["ci", "--ignore-scripts", "--include=dev"], { stdio: ["ignore", 2, 2] });
+}
 const addon = process.env.TOOLCELL_ADDON ?? build();
 rmSync("dist", { recursive: true, force: true });
 execFileSync("node_modules/.bin/tsc", { stdio: ["ignore", 2, 2] });

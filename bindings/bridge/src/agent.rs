@@ -16,12 +16,12 @@ use crate::engine::{self, Done, Engine};
 use crate::runner::{json, take_data};
 use crate::{Kind, Ticket, Toolset, settings};
 
-/// It has the methods of the library's `CodeExecution` too.
+/// One agent's tool. It dereferences to the library's `CodeExecution`.
 pub struct Agent {
     tool: CodeExecution,
     tools: Arc<Toolset>,
     listener: Arc<Mutex<Weak<Ticket>>>,
-    /// Until `dispose`. Each script holds it too, for its last event.
+    /// Keeps `listener` alive until `dispose`. Each script also holds it, to post its last event.
     held_listener: Mutex<Option<Arc<Ticket>>>,
     engine: Arc<Engine>,
 }
@@ -42,7 +42,7 @@ pub struct CallHandle {
 }
 
 impl CallHandle {
-    /// Drops the call before it returns. Its ticket fails.
+    /// Drops the pending call at once, which aborts its foreground script. The request then fails.
     pub fn cancel(&self) {
         drop(self.call.lock().take());
         self.task.wake();
@@ -84,24 +84,26 @@ impl Agent {
         })
     }
 
-    /// Wakes and events bear this ticket from now on.
+    /// Posts all later wakes and events under this ticket.
     pub fn listen(&self, ticket: Arc<Ticket>) {
         *self.listener.lock() = Arc::downgrade(&ticket);
         *self.held_listener.lock() = Some(ticket);
     }
 
-    /// Also releases the listener, which often refers to this tool and so would keep it for good.
+    /// Disposes of the tool and releases its listener. The host's hooks often refer to the tool, and
+    /// would otherwise keep it from being collected.
     pub fn dispose(&self) {
         self.tool.dispose();
         self.held_listener.lock().take();
     }
 
-    /// As JSON.
+    /// The tool's definition, as JSON.
     pub fn definition(&self) -> String {
         json(self.tool.definition())
     }
 
-    /// The ticket is released only when a script that this call starts has ended.
+    /// Answers the model's input. The ticket lasts until any script that this call starts has ended,
+    /// because that script's tool calls are posted under it.
     pub fn call(&self, input: String, turn: Option<&Turn>, ticket: Arc<Ticket>) -> Arc<CallHandle> {
         let mut tools = self.tools.with(Some(ticket.clone()));
         tools.listener = self.held_listener.lock().clone();

@@ -15,7 +15,7 @@ use toolcell_mcp::{Config, Globs, Servers};
 
 use crate::{Kind, Ticket, exit, settings};
 
-/// Its thread ends when the last of its runners is dropped too.
+/// A runtime on a thread of its own. The thread ends once the engine and its runners are dropped.
 pub struct Engine {
     pub(crate) runtime: Runtime,
     executor: Handle,
@@ -54,15 +54,15 @@ impl Engine {
                 dropped.cancelled().await;
                 closing.await;
             });
-            exit::leave();
+            exit::unregister();
         };
         let thread = std::thread::Builder::new().name("toolcell".into());
         let thread = thread.spawn(work).map_err(|error| error.to_string())?;
-        exit::enter(engine.runtime.clone(), engine.executor.clone(), thread.thread().id());
+        exit::register(engine.runtime.clone(), engine.executor.clone(), thread.thread().id());
         Ok(Arc::new(engine))
     }
 
-    /// Posts the work's outcome. The thread lasts until then.
+    /// Runs the work on the engine's thread and posts its outcome. The thread lasts until then.
     pub(crate) fn spawn(
         self: &Arc<Self>,
         ticket: Arc<Ticket>,

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use toolcell::Runtime;
 
-/// What is not over by then ends with the host, as its servers do.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long the host's exit waits. Any process still left is killed when the host is gone.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
 struct Entry {
     /// A fork inherits the entries, but not their threads.
@@ -22,20 +22,20 @@ struct Entry {
 
 static OPEN: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 
-/// Lists a runtime until its `worker` thread calls [`leave`].
-pub(crate) fn enter(runtime: Runtime, executor: Handle, worker: ThreadId) {
+/// Lists a runtime until its `worker` thread calls [`unregister`].
+pub(crate) fn register(runtime: Runtime, executor: Handle, worker: ThreadId) {
     let (process, maker) = (std::process::id(), thread::current().id());
     OPEN.lock().push(Entry { process, maker, worker, runtime, executor });
 }
 
-pub(crate) fn leave() {
+pub(crate) fn unregister() {
     let own = Vec::from_iter(OPEN.lock().extract_if(.., |it| it.worker == thread::current().id()));
     drop(own);
 }
 
 /// Closes every runtime, or those that one thread made, and waits a short while for that.
 pub fn close_all(maker: Option<ThreadId>) {
-    let (deadline, (closing, closed)) = (Instant::now() + PATIENCE, mpsc::channel::<()>());
+    let (deadline, (closing, closed)) = (Instant::now() + EXIT_TIMEOUT, mpsc::channel::<()>());
     let is_wanted =
         |it: &&Entry| it.process == std::process::id() && maker.is_none_or(|m| m == it.maker);
     for entry in OPEN.try_lock_until(deadline).iter().flat_map(|open| open.iter()).filter(is_wanted)

@@ -1,9 +1,9 @@
 //! What the Python and Node packages share: the library on a thread of its own, and a mailbox.
 //!
-//! That thread never enters the host's language. It posts messages and rings a bell, and the host
-//! reads them in batches on its own loop. So no exit of the host can catch it in a callback.
+//! That thread never enters the host's language. It posts messages and notifies the host, which
+//! reads them in batches on its own event loop. So the host cannot exit in the midst of a callback.
 //!
-//! The host gives each request a ticket number, which every message about that request bears.
+//! The host gives each request a ticket number, which every message about that request carries.
 //! Values cross as JSON text, with binary parts beside it.
 
 mod agent;
@@ -17,6 +17,6 @@ mod tools;
 pub use agent::{Agent, CallHandle};
 pub use engine::Engine;
 pub use exit::close_all;
-pub use mailbox::{Kind, Mailbox, Message, Ticket};
+pub use mailbox::{Kind, Mailbox, Message, Status, Ticket};
 pub use runner::{ExecRequest, Runner, json};
 pub use tools::Toolset;

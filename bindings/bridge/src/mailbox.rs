@@ -4,18 +4,21 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use strum::{EnumString, IntoStaticStr};
 use tokio::sync::oneshot;
 use toolcell::{Call, Media, Reply, ToolError, WakeHandler};
 
-/// What a [`Message`] says. The host answers each that has a `number`, unless it is cancelled.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// What a [`Message`] says. The host knows each kind by its name in snake case, and answers each
+/// message that has a `number`, unless that is cancelled.
+#[derive(Clone, Copy, Default, PartialEq, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     /// The request's result, in `text` and `blobs`.
     #[default]
     Done,
     /// The request failed, for the cause in `text`.
     Failed,
-    /// No other message will bear this ticket.
+    /// The last message with this ticket. The host can forget the request.
     Released,
     /// A call of the tool `name`. The host must [`Mailbox::release`] it before its handler runs.
     Call,
@@ -29,7 +32,19 @@ pub enum Kind {
     Output,
 }
 
-/// Its fields are described at each [`Kind`].
+/// How a handler of the host ended. The host gives its name in snake case.
+#[derive(Clone, Copy, EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Status {
+    /// It returned a result.
+    Ok,
+    /// It raised, or returned an error.
+    Failed,
+    /// It may have taken effect, but has no result that can be passed on.
+    Unanswered,
+}
+
+/// One message for the host. Each [`Kind`] says which fields it uses.
 #[derive(Default)]
 #[expect(missing_docs)]
 pub struct Message {
@@ -49,7 +64,7 @@ type Answer = Result<Reply, ToolError>;
 /// The messages for one event loop of the host.
 pub struct Mailbox {
     state: Mutex<State>,
-    ring: Box<dyn Fn() + Send + Sync>,
+    notify: Box<dyn Fn() + Send + Sync>,
 }
 
 #[derive(Default)]
@@ -60,9 +75,9 @@ struct State {
 }
 
 impl Mailbox {
-    /// `ring` is called from any thread, when a message comes to an empty mailbox.
-    pub fn new(ring: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), ring: Box::new(ring) })
+    /// `notify` is called from any thread, when a message comes to an empty mailbox.
+    pub fn new(notify: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), notify: Box::new(notify) })
     }
 
     /// Binds the host's number for a request to this mailbox.
@@ -75,19 +90,20 @@ impl Mailbox {
         std::mem::take(&mut self.state.lock().unread)
     }
 
-    /// Whether this call may go to its handler. It may not once its script has been stopped.
+    /// Whether this call may go to its handler, which it may not once its script has been stopped.
+    /// The call counts as sent from then on.
     pub fn release(&self, number: u32) -> bool {
         let call = self.state.lock().awaited.get(&number).and_then(|(call, _)| call.clone());
         call.is_some_and(|call| call.release())
     }
 
-    /// `status` is 0 for a result, 1 for a failure, and 2 if the handler's result was of no use. A
-    /// late answer is dropped. It fails if `structured` is not JSON.
+    /// Answers the message with this number. An answer that nobody waits for is dropped. It fails if
+    /// `structured` is not JSON.
     pub fn answer(
         &self,
         number: u32,
         text: String,
-        status: u8,
+        status: Status,
         structured: Option<&str>,
         media: impl IntoIterator<Item = (String, Vec<u8>)>,
     ) -> serde_json::Result<()> {
@@ -97,9 +113,9 @@ impl Mailbox {
         let awaited = self.state.lock().awaited.remove(&number);
         if let Some((_, sender)) = awaited {
             let answer = match status {
-                0 => Ok(reply),
-                1 => Err(ToolError::Failed(reply.into())),
-                _ => Err(ToolError::Unanswered(format!(
+                Status::Ok => Ok(reply),
+                Status::Failed => Err(ToolError::Failed(reply.into())),
+                Status::Unanswered => Err(ToolError::Unanswered(format!(
                     "the tool ran, but its result could not be passed on: {}",
                     reply.text
                 ))),
@@ -118,12 +134,12 @@ impl Mailbox {
         let was_empty = state.unread.len() == 1;
         drop(state);
         if was_empty {
-            (self.ring)();
+            (self.notify)();
         }
     }
 }
 
-/// One request of the host. It is released when the last thing that could report on it is gone.
+/// Addresses messages to one request of the host. Dropping the last clone posts [`Kind::Released`].
 pub struct Ticket {
     mailbox: Arc<Mailbox>,
     number: u32,
@@ -143,7 +159,7 @@ impl Ticket {
             state.awaited.insert(number, (call.map(Arc::new), sender));
             number
         };
-        let _asked = Asked(&self, number);
+        let _awaited = AwaitedAnswer(&self, number);
         self.mailbox.post(Message { ticket: self.number, number, ..message });
         answer.await.unwrap_or_else(|_| Err(ToolError::Unanswered("the host is gone".into())))
     }
@@ -168,10 +184,11 @@ impl Drop for Ticket {
     }
 }
 
-/// Withdraws a question that is given up, so that a blocked host's mailbox does not grow.
-struct Asked<'a>(&'a Ticket, u32);
+/// Withdraws a message whose answer is no longer awaited, so that the mailbox of a blocked host
+/// does not grow. If the host has read the message already, this posts [`Kind::Cancel`].
+struct AwaitedAnswer<'a>(&'a Ticket, u32);
 
-impl Drop for Asked<'_> {
+impl Drop for AwaitedAnswer<'_> {
     fn drop(&mut self) {
         let &mut Self(Ticket { mailbox, number: ticket }, number) = self;
         let mut state = mailbox.state.lock();

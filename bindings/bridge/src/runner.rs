@@ -30,7 +30,7 @@ pub struct ExecRequest {
     pub deferred: bool,
 }
 
-/// It has the methods of the library's runner too.
+/// It dereferences to the library's runner.
 pub struct Runner {
     runner: toolcell::Runner,
     engine: Arc<Engine>,
@@ -55,7 +55,7 @@ pub fn json(value: impl Serialize) -> String {
 }
 
 impl Runner {
-    /// Its tools come with each exec.
+    /// The runner has no tools of its own, as each exec brings them.
     pub fn new(
         engine: &Arc<Engine>,
         label: String,
@@ -109,7 +109,7 @@ impl Runner {
         Ok(handle)
     }
 
-    /// Within the workspace, a script may have put a link on the way.
+    /// A log inside the workspace is opened without following links, which a script may have planted.
     fn open_log(&self, path: &Path) -> io::Result<File> {
         let (workspace, path) = (self.runner.workspace(), std::path::absolute(path)?);
         if let Ok(inside) = path.strip_prefix(workspace.path()) {

@@ -49,7 +49,7 @@ impl Toolset {
         Ok(Arc::new(Self { joined: Mutex::new((Vec::new(), own.clone())), own, servers }))
     }
 
-    /// As it is now.
+    /// The host's tools, and those that the servers offer at present.
     pub fn catalog(&self) -> Catalog {
         let (parts, mut joined) =
             (Vec::from_iter(self.servers.iter().map(Tools::catalog)), self.joined.lock());
@@ -64,7 +64,7 @@ impl Toolset {
         joined.1.clone()
     }
 
-    /// The host's own tools are called under this ticket.
+    /// These tools for one script. Its calls of the host's own tools are posted under this ticket.
     pub(crate) fn with(self: &Arc<Self>, ticket: Option<Arc<Ticket>>) -> Bound {
         Bound { tools: self.clone(), ticket, listener: None }
     }
@@ -73,7 +73,7 @@ impl Toolset {
 pub(crate) struct Bound {
     tools: Arc<Toolset>,
     ticket: Option<Arc<Ticket>>,
-    /// Kept for as long as the script is.
+    /// Keeps the agent's listener alive while the script runs.
     pub listener: Option<Arc<Ticket>>,
 }
 

@@ -1,6 +1,6 @@
-import { Interpreted, watch } from "./interpreted.js";
+import { type Listeners, listen, request } from "./dispatcher.js";
 import * as addon from "./native.js";
-import { type Listeners, listen, request } from "./port.js";
+import { Session, watch } from "./session.js";
 import type { RunnerOptions, Toolset } from "./toolset.js";
 import type { Definition, Reply, ScriptEvent, Wake, WakeAnswer } from "./types.js";
 import { camelCased, parseExactly, readReply, seconds } from "./values.js";
@@ -60,9 +60,9 @@ export class Turn implements Disposable, AsyncDisposable {
 }
 
 /** One agent's tool. Give the model its `definition`, and pass the model's input to `call`. */
-export class CodeExecution extends Interpreted {
+export class CodeExecution extends Session {
   readonly #agent: addon.Agent;
-  /** For each call. They hold the hooks, so those last while a script does. */
+  /** Every call gets these. They hold the hooks, so that those last while a script runs. */
   readonly #listeners: Listeners;
 
   /** @internal */

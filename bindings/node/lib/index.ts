@@ -1,7 +1,6 @@
 /// <reference lib="esnext.disposable" preserve="true" />
 
 export { CodeExecution, type CodeExecutionOptions, Turn } from "./code-execution.js";
-export { Workspace } from "./interpreted.js";
 export {
   type BackgroundExecOptions,
   buildInjectedTools,
@@ -12,5 +11,6 @@ export {
   type ScriptToolCallHandler,
 } from "./py-runner.js";
 export { type ExecOptions, Runner, Runtime } from "./runtime.js";
+export { Workspace } from "./session.js";
 export { McpServers, type RunnerOptions } from "./toolset.js";
 export type * from "./types.js";

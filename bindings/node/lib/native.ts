@@ -1,22 +1,8 @@
 // The classes of `src/lib.rs`.
 
-export enum Kind {
-  Done,
-  Failed,
-  Released,
-  Call,
-  Cancel,
-  Wake,
-  Event,
-  Output,
-}
-
-export enum Status {
-  Ok,
-  Failed,
-  Unreadable,
-}
-
+// The bridge's `mailbox.rs` describes these three types.
+type Kind = "done" | "failed" | "released" | "call" | "cancel" | "wake" | "event" | "output";
+export type Status = "ok" | "failed" | "unanswered";
 export type Message = [
   Kind,
   ticket: number,
@@ -54,7 +40,7 @@ export interface Workspace {
   path(): string;
 }
 
-export interface Interpreted {
+export interface Session {
   busy(): boolean;
   dispose(): void;
   workspace(): Workspace;
@@ -67,7 +53,7 @@ export interface ExecRequest {
   log?: string;
 }
 
-export interface Runner extends Interpreted {
+export interface Runner extends Session {
   exec(
     code: string,
     tools: Toolset,
@@ -82,7 +68,7 @@ export interface Turn {
   reset(): void;
 }
 
-export interface Agent extends Interpreted {
+export interface Agent extends Session {
   listen(...to: To): void;
   definition(): string;
   call(input: string, turn: Turn, ...to: To): void;
@@ -91,7 +77,7 @@ export interface Agent extends Interpreted {
 
 export const native: {
   closeAll(): void;
-  Mailbox: new (bell: () => void) => Mailbox;
+  Mailbox: new (notify: () => void) => Mailbox;
   Engine: new (settings: string) => Engine;
   Toolset: new (tools: string, servers: object[]) => Toolset;
   Runner: new (engine: Engine, label: string, workspace?: string) => Runner;

@@ -1,10 +1,10 @@
 // A runner in the shape of `PyRunner` of anima-research/agent-framework.
 
+import { request } from "./dispatcher.js";
 import { newEngine } from "./engines.js";
-import { exec, Interpreted } from "./interpreted.js";
 import * as addon from "./native.js";
-import { request } from "./port.js";
 import type { ExecOptions } from "./runtime.js";
+import { exec, Session } from "./session.js";
 import type {
   Arguments,
   CallContext,
@@ -108,7 +108,7 @@ function toolsetOf(tools: readonly InjectedTool[]): addon.Toolset {
 }
 
 /** One agent's interpreter and workspace. Runners with equal settings share a runtime. */
-export class PyRunner extends Interpreted {
+export class PyRunner extends Session {
   readonly #runner: addon.Runner;
   readonly #settings: string;
   readonly #onToolCall: ScriptToolCallHandler;

@@ -1,8 +1,8 @@
 import { CodeExecution, type CodeExecutionOptions } from "./code-execution.js";
+import { request } from "./dispatcher.js";
 import { newEngine } from "./engines.js";
-import { exec, Interpreted } from "./interpreted.js";
 import * as addon from "./native.js";
-import { request } from "./port.js";
+import { exec, Session } from "./session.js";
 import { McpServers, type RunnerOptions, type Toolset, Toolsets } from "./toolset.js";
 import type { ExecResult, Settings } from "./types.js";
 import { encodeSettings, refuseOthers } from "./values.js";
@@ -16,7 +16,7 @@ export interface ExecOptions {
 }
 
 /** One agent's interpreter and workspace. It runs one script at a time, and variables last. */
-export class Runner extends Interpreted {
+export class Runner extends Session {
   readonly #runner: addon.Runner;
   readonly #tools: Toolset;
 

@@ -1,7 +1,7 @@
 // The tools that a runner or an agent is given, as the library needs them.
 
+import type { Listeners } from "./dispatcher.js";
 import * as addon from "./native.js";
-import type { Listeners } from "./port.js";
 import type { Tool } from "./types.js";
 import { encodeTool } from "./values.js";
 
@@ -35,7 +35,7 @@ export interface Toolset {
 
 type Tools = readonly (Tool | McpServers)[];
 
-/** What is made of a list of tools. It holds none of them, as a handler may refer to its agent. */
+/** A list of tools, converted. It holds them weakly, as a handler may refer to its agent. */
 interface Catalog {
   native: addon.Toolset;
   given: WeakRef<Tool | McpServers>[];

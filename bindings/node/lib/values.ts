@@ -89,7 +89,7 @@ export function readReply(text: string, blobs: Buffer[]): Reply {
   return { ...fields, images: images(fields.images, blobs), result: own };
 }
 
-/** The result of an exec whose arguments were of no use. */
+/** The result of an exec that was given invalid arguments. */
 export const refusal = (error: unknown): ExecResult => ({
   stdout: "",
   stderr: `script not run: ${describe(error)}\n`,

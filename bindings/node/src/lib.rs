@@ -12,16 +12,16 @@ use toolcell_bridge as bridge;
 #[napi]
 pub struct Mailbox(Arc<bridge::Mailbox>);
 
-type Message = (u8, u32, u32, String, String, Option<Vec<Buffer>>);
+type Message = (&'static str, u32, u32, String, String, Option<Vec<Buffer>>);
 
 #[napi]
 impl Mailbox {
-    /// The bell does not keep the process alive.
+    /// `notify` is called when messages have come. It does not keep the process alive.
     #[napi(constructor)]
-    pub fn new(bell: Function<(), ()>) -> Result<Self> {
-        let bell = bell.build_threadsafe_function().weak::<true>().build()?;
+    pub fn new(notify: Function<(), ()>) -> Result<Self> {
+        let notify = notify.build_threadsafe_function().weak::<true>().build()?;
         Ok(Self(bridge::Mailbox::new(move || {
-            _ = bell.call((), ThreadsafeFunctionCallMode::NonBlocking)
+            _ = notify.call((), ThreadsafeFunctionCallMode::NonBlocking)
         })))
     }
 
@@ -30,7 +30,7 @@ impl Mailbox {
         let flat = |m: bridge::Message| {
             let blobs =
                 (!m.blobs.is_empty()).then(|| m.blobs.into_iter().map(Buffer::from).collect());
-            (m.kind as u8, m.ticket, m.number, m.name, m.text, blobs)
+            (m.kind.into(), m.ticket, m.number, m.name, m.text, blobs)
         };
         self.0.read().into_iter().map(flat).collect()
     }
@@ -45,17 +45,18 @@ impl Mailbox {
         &self,
         number: u32,
         text: String,
-        status: u8,
+        status: String,
         structured: Option<String>,
         media: Option<Vec<(String, Uint8Array)>>,
     ) -> Result<()> {
+        let status = status.parse().map_err(|_| Error::from_reason("unknown status"))?;
         let media = media.into_iter().flatten().map(|(mime_type, data)| (mime_type, data.to_vec()));
         let answered = self.0.answer(number, text, status, structured.as_deref(), media);
         answered.map_err(|error| Error::from_reason(format!("structuredJson is not JSON: {error}")))
     }
 }
 
-/// For the exit of this thread, be it the main one or a worker.
+/// Closes the runtimes that this thread made, when it exits. It may be the main thread or a worker.
 #[napi]
 pub fn close_all() {
     bridge::close_all(Some(std::thread::current().id()));

@@ -25,29 +25,30 @@ fn lossy(text: &Bound<PyString>) -> String {
 #[pyclass(frozen)]
 struct Mailbox {
     mailbox: Arc<bridge::Mailbox>,
-    bell: Arc<OwnedFd>,
+    wakeup: Arc<OwnedFd>,
 }
 
-type Message = (u8, u32, u32, String, String, Vec<Vec<u8>>);
+type Message = (&'static str, u32, u32, String, String, Vec<Vec<u8>>);
 
 #[pymethods]
 impl Mailbox {
     #[new]
     fn new() -> std::io::Result<Self> {
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let rung = bell.clone();
+        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let written = wakeup.clone();
         let mailbox =
-            bridge::Mailbox::new(move || _ = rustix::io::write(&rung, &1u64.to_ne_bytes()));
-        Ok(Self { mailbox, bell })
+            bridge::Mailbox::new(move || _ = rustix::io::write(&written, &1u64.to_ne_bytes()));
+        Ok(Self { mailbox, wakeup })
     }
 
     fn fileno(&self) -> i32 {
-        self.bell.as_raw_fd()
+        self.wakeup.as_raw_fd()
     }
 
     fn read(&self) -> Vec<Message> {
-        rustix::io::read(&self.bell, &mut [0; 8]).ok();
-        let flat = |m: bridge::Message| (m.kind as u8, m.ticket, m.number, m.name, m.text, m.blobs);
+        rustix::io::read(&self.wakeup, &mut [0; 8]).ok();
+        let flat =
+            |m: bridge::Message| (m.kind.into(), m.ticket, m.number, m.name, m.text, m.blobs);
         self.mailbox.read().into_iter().map(flat).collect()
     }
 
@@ -55,15 +56,16 @@ impl Mailbox {
         self.mailbox.release(number)
     }
 
-    #[pyo3(signature = (number, text, status = 0, structured = None, media = Vec::new()))]
+    #[pyo3(signature = (number, text, status = "ok", structured = None, media = Vec::new()))]
     fn answer(
         &self,
         number: u32,
         text: &Bound<PyString>,
-        status: u8,
+        status: &str,
         structured: Option<&str>,
         media: Vec<(String, PyBackedBytes)>,
     ) -> PyResult<()> {
+        let status = status.parse().map_err(|_| PyValueError::new_err("unknown status"))?;
         let media = media.into_iter().map(|(mime_type, data)| (mime_type, data.to_vec()));
         let answered = self.mailbox.answer(number, lossy(text), status, structured, media);
         answered.map_err(|error| {

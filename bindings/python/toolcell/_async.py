@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _loops
 from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._port import OnOutput, Ticket
+from ._dispatcher import OnOutput, Ticket
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 class Stoppable(asyncio.Future[T]):
-    """Its work is stopped within `cancel`, and not a turn of the loop later."""
+    """A future whose `cancel` stops its work at once, and not a turn of the loop later."""
 
     work: Any = None
 
@@ -52,20 +52,20 @@ class Begun(Coroutine[Any, Any, T]):
 
 
 class _OnLoop(Waiter):
-    def port(self) -> _loops.LoopPort:
+    def dispatcher(self) -> _loops.LoopDispatcher:
         try:
-            return _loops.port_of(asyncio.get_running_loop())
+            return _loops.dispatcher_of(asyncio.get_running_loop())
         except RuntimeError:
             raise RuntimeError(
                 "no event loop is running: call this in an async function, or use toolcell.blocking"
             ) from None
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
-        port = self.port()
-        port.resume()
-        future: Stoppable[Any] = Stoppable(loop=port.handlers.loop)
+        dispatcher = self.dispatcher()
+        dispatcher.resume()
+        future: Stoppable[Any] = Stoppable(loop=dispatcher.handlers.loop)
         ticket.outcome = future
-        future.work = port.request(ticket, send, *arguments)
+        future.work = dispatcher.request(ticket, send, *arguments)
         return Begun(future)
 
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from . import _native as lib
 from . import _settings, _values
-from ._loops import LoopPort
-from ._port import OnEvent, OnOutput, OnWake, Ticket
+from ._dispatcher import OnEvent, OnOutput, OnWake, Ticket
+from ._loops import LoopDispatcher
 from ._settings import AnyPath, Settings
 from ._tools import Catalog, McpServers, ToolLike, Toolset
 from ._values import WorkspaceFile
@@ -50,17 +50,17 @@ class Workspace:
 
 
 class Waiter:
-    """Sends a request through the right port, and returns its result or something to await."""
+    """Sends a request through a dispatcher, and returns its result or something to await."""
 
-    def port(self) -> LoopPort:
+    def dispatcher(self) -> LoopDispatcher:
         raise NotImplementedError
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
         raise NotImplementedError
 
 
-class Interpreted:
-    """It is disposed of at the end of a `with`, and when it is collected."""
+class BaseSession:
+    """A runner or a `code_execution` tool. Leaving its `with`, or collecting it, disposes of it."""
 
     _native: lib.Runner | lib.Agent
 
@@ -71,7 +71,7 @@ class Interpreted:
 
     @property
     def workspace(self) -> Workspace:
-        """A temporary one is removed at `dispose`."""
+        """The scripts' working directory. A temporary one is removed at `dispose`."""
         return Workspace(self._native.workspace())
 
     def dispose(self) -> None:
@@ -85,7 +85,7 @@ class Interpreted:
         self.dispose()
 
 
-class BaseRunner(Interpreted):
+class BaseRunner(BaseSession):
     _native: lib.Runner
 
     def __init__(self, native: lib.Runner, tools: Toolset, runtime: BaseRuntime[Any, Any]):
@@ -105,7 +105,7 @@ class BaseRunner(Interpreted):
         return self._runtime._waiter.wait(ticket, self._native.exec, *arguments)
 
 
-class BaseCodeExecution(Interpreted):
+class BaseCodeExecution(BaseSession):
     _native: lib.Agent
 
     def __init__(
@@ -119,7 +119,7 @@ class BaseCodeExecution(Interpreted):
         self._tools = tools
         self._runtime = runtime
         self._hooks = hooks
-        self._port: LoopPort | None = None
+        self._dispatcher: LoopDispatcher | None = None
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -129,12 +129,12 @@ class BaseCodeExecution(Interpreted):
 
     def _call(self, model_input: ModelInput, turn: lib.Turn | None) -> Any:
         waiter = self._runtime._waiter
-        if self._port is not (port := waiter.port()):
-            if self._port and self._port.outlasting and not self._port.first_loop.is_running():
-                self._port.move()  # The host has left that loop without closing it.
-            self._port = port
+        if (last := self._dispatcher) is not (dispatcher := waiter.dispatcher()):
+            if last and last.outlasting and not last.first_loop.is_running():
+                last.move()  # The host has left that loop without closing it.
+            self._dispatcher = dispatcher
             if self._hooks:
-                port.listen(self._hooks, self._native.listen)
+                dispatcher.listen(self._hooks, self._native.listen)
         if not isinstance(model_input, str):
             model_input = json.dumps(model_input, default=dict)
         ticket = Ticket(

@@ -1,8 +1,8 @@
-"""Gives each event loop its port, and serves the scripts that outlast their loop.
+"""Gives each event loop its dispatcher, and serves the scripts that outlast their loop.
 
 A host may have one `asyncio.run` for each call. A script that goes on past `wait_ms`, or in the
-background, still calls tools after that loop has ended. Its port then moves to the package's own
-loop, which runs in a thread.
+background, still calls tools after that loop has ended. Its dispatcher then moves to the
+package's own loop, which runs in a thread.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ import threading
 import weakref
 
 from . import _native, _tools
-from ._port import DONE, RELEASED, Message, Port
+from ._dispatcher import Dispatcher, Message
 
 #: How long a loop that is told to stop waits for a handler that such a script has called.
 _GRACE_SECONDS = 10
 _CLEAN_UP_SECONDS = 0.05
 
-_ports: dict[asyncio.AbstractEventLoop, LoopPort] = {}
+_dispatchers: dict[asyncio.AbstractEventLoop, LoopDispatcher] = {}
 _own: list[asyncio.AbstractEventLoop] = []
 _lock = threading.RLock()
 
@@ -38,17 +38,17 @@ def own_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if not _own:
             loop = asyncio.new_event_loop()
-            port_of(loop)
+            dispatcher_of(loop)
             threading.Thread(target=loop.run_forever, name="toolcell-loop", daemon=True).start()
             _own.append(loop)
         return _own[0]
 
 
-def port_of(loop: asyncio.AbstractEventLoop) -> LoopPort:
-    return _ports.get(loop) or _ports.setdefault(loop, LoopPort(loop))
+def dispatcher_of(loop: asyncio.AbstractEventLoop) -> LoopDispatcher:
+    return _dispatchers.get(loop) or _dispatchers.setdefault(loop, LoopDispatcher(loop))
 
 
-class LoopPort(Port):
+class LoopDispatcher(Dispatcher):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.native = _native.Mailbox()
         super().__init__(loop, self.native)
@@ -87,9 +87,9 @@ class LoopPort(Port):
     def note_outlasting(self, messages: list[Message]) -> None:
         had_any = bool(self.outlasting)
         for kind, number, _, _, _, _ in messages:
-            if kind == RELEASED:
+            if kind == "released":
                 self.outlasting.discard(number)
-            elif kind == DONE and number in self.tickets:
+            elif kind == "done" and number in self.tickets:
                 ticket = self.tickets[number]()
                 if ticket and ticket.goes_on():
                     self.outlasting.add(number)
@@ -121,9 +121,9 @@ class LoopPort(Port):
     def move(self) -> None:
         """Leaves a loop that will not run again, and fails the calls that are still on it."""
         loop = self.first_loop
-        if self.process != os.getpid() or _ports.get(loop) is not self:
+        if self.process != os.getpid() or _dispatchers.get(loop) is not self:
             return
-        del _ports[loop]
+        del _dispatchers[loop]
         self.on_close.detach()
         vars(loop).pop("stop", None)
         if not loop.is_closed():

@@ -2,6 +2,9 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
+from ._dispatcher import Message
+from ._tools import Status
+
 _Path = str | PathLike[str]
 
 def command(arguments: Sequence[str]) -> int: ...
@@ -12,13 +15,13 @@ def aborted_result(reason: str) -> str: ...
 
 class Mailbox:
     def fileno(self) -> int: ...
-    def read(self) -> list[tuple[int, int, int, str, str, list[bytes]]]: ...
+    def read(self) -> list[Message]: ...
     def release(self, number: int) -> bool: ...
     def answer(
         self,
         number: int,
         text: str,
-        status: int = 0,
+        status: Status = "ok",
         structured: str | None = None,
         media: Sequence[tuple[str, bytes]] = (),
     ) -> None: ...

@@ -7,7 +7,7 @@ import functools
 from collections.abc import AsyncIterator
 from typing import Any
 
-from . import _native, _port, _settings
+from . import _dispatcher, _native, _settings
 from ._settings import AnyPath, Settings
 
 
@@ -18,7 +18,7 @@ class Node:
         self.runners: dict[str, _native.Runner] = {}
         self.scripts: dict[str, tuple[_native.Mailbox, _native.Runner]] = {}
         #: Each runner's last script, and the message with its result.
-        self.endings: dict[str, tuple[str, asyncio.Future[_port.Message]]] = {}
+        self.endings: dict[str, tuple[str, asyncio.Future[_dispatcher.Message]]] = {}
 
     async def open(self, key: str, label: str, workspace: AnyPath | None) -> None:
         if key not in self.runners:
@@ -26,28 +26,28 @@ class Node:
 
     async def exec(
         self, key: str, script: str, code: str, tools: str, time_limit: float | None, streams: bool
-    ) -> AsyncIterator[list[_port.Message]]:
+    ) -> AsyncIterator[list[_dispatcher.Message]]:
         """The first batch is empty, and says that the script can be aborted."""
         runner, mailbox = self.runners[key], _native.Mailbox()
-        loop, rung = asyncio.get_running_loop(), asyncio.Queue[list[_port.Message]]()
+        loop, batches = asyncio.get_running_loop(), asyncio.Queue[list[_dispatcher.Message]]()
         runner.exec(code, self.toolset(tools), time_limit, streams, mailbox, 0)
         ending = loop.create_future()
         self.scripts[script], self.endings[key] = (mailbox, runner), (script, ending)
 
         def read() -> None:
-            rung.put_nowait(messages := mailbox.read())
+            batches.put_nowait(messages := mailbox.read())
             for message in messages:
-                if message[0] == _port.DONE:
+                if message[0] == "done":
                     loop.remove_reader(mailbox.fileno())
                     del self.scripts[script]
                     ending.set_result(message)
 
         loop.add_reader(mailbox.fileno(), read)
         yield []
-        while not (ending.done() and rung.empty()):
-            yield [m for m in await rung.get() if m[0] != _port.CALL or mailbox.release(m[2])]
+        while not (ending.done() and batches.empty()):
+            yield [m for m in await batches.get() if m[0] != "call" or mailbox.release(m[2])]
 
-    async def recover(self, key: str, script: str, reason: str) -> _port.Message | None:
+    async def recover(self, key: str, script: str, reason: str) -> _dispatcher.Message | None:
         """Aborts a script whose messages no longer arrive. Returns its last, if it was begun."""
         await self.abort(script, reason)
         last, ending = self.endings.get(key, ("", None))

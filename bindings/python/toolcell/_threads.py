@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 #: The threads that all agents together may have at work.
 _SHARED = 256
-#: Those that an agent may always have, so that others' slow or stuck handlers cannot hold it up.
+#: The threads that each agent may always have, so that others' stuck handlers cannot hold it up.
 _GUARANTEED = 32
 _IDLE_SECONDS = 60
 
@@ -22,7 +22,7 @@ class Share:
 
     def __init__(self) -> None:
         self.running = 0
-        #: By a key of the caller's. Each of the agent's threads goes on to these.
+        #: The jobs that found no thread. Each of the agent's threads takes one when it is done.
         self.waiting: dict[object, Job] = {}
 
 

@@ -8,7 +8,7 @@ import inspect
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from . import _native, _signatures, _threads
 from ._signatures import Parse, Signature
@@ -138,8 +138,9 @@ class Toolset:
         return call, signature.is_async
 
 
-_OK, _FAILED, _UNREADABLE = range(3)
-Answer = tuple[str, int, str | None, list[tuple[str, bytes]]]
+Status = Literal["ok", "failed", "unanswered"]
+#: A handler's text, status, structured content as JSON, and media.
+Answer = tuple[str, Status, str | None, list[tuple[str, bytes]]]
 
 
 def _plain(unknown: Any) -> object:
@@ -157,22 +158,22 @@ def _json(value: object) -> str:
 def answer(value: object) -> Answer:
     """What a handler's return value is to the script."""
     if isinstance(value, str):
-        return value, _OK, None, []
+        return value, "ok", None, []
     if isinstance(value, Media):
         value = ToolReply(media=[value])
     try:
         if not isinstance(value, ToolReply):
-            return _json(value), _OK, None, []
+            return _json(value), "ok", None, []
         structured = None if value.structured is None else _json(value.structured)
-        return value.text, _OK, structured, [(part.mime_type, part.data) for part in value.media]
+        return value.text, "ok", structured, [(part.mime_type, part.data) for part in value.media]
     except Exception as error:
         return unanswered(str(error))
 
 
 def unanswered(cause: str) -> Answer:
-    return cause, _UNREADABLE, None, []
+    return cause, "unanswered", None, []
 
 
 def failure(error: BaseException) -> Answer:
     text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
-    return text, _FAILED, None, []
+    return text, "failed", None, []

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _loops
 from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._port import OnOutput, Ticket
+from ._dispatcher import OnOutput, Ticket
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -24,17 +24,17 @@ __all__ = ["CodeExecution", "Runner", "Runtime", "Turn"]
 
 
 class _OnThread(Waiter):
-    def port(self) -> _loops.LoopPort:
+    def dispatcher(self) -> _loops.LoopDispatcher:
         loop = _loops.own_loop()
         if loop is asyncio._get_running_loop():
             raise RuntimeError("a listener cannot wait: hand its news to a queue or a thread")
-        return _loops.port_of(loop)
+        return _loops.dispatcher_of(loop)
 
     def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
         future: Future[Any] = Future()
         ticket.outcome, work = future, None
         try:
-            work = self.port().request(ticket, send, *arguments)
+            work = self.dispatcher().request(ticket, send, *arguments)
             return future.result()
         except BaseException:
             if work:

@@ -22,8 +22,8 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from . import _native, _settings, _values
 from ._async import AsyncWith, Begun, Stoppable
 from ._base import Workspace
+from ._dispatcher import Dispatcher, OnOutput, Ticket
 from ._node import Node
-from ._port import OnOutput, Port, Ticket
 from ._settings import AnyPath, Settings
 from ._tools import Catalog, ToolLike, Toolset
 from ._values import ExecResult
@@ -100,9 +100,9 @@ class _Script:
     def __init__(self) -> None:
         self.key = uuid.uuid4().hex
         self.node: Any = None
-        #: The text that it was stopped with, and a future that is done from then on.
+        #: It is done once the script is stopped, and its result is the abort's reason.
         self.stop: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self.port = Port(self.stop.get_loop(), self)
+        self.dispatcher = Dispatcher(self.stop.get_loop(), self)
 
     def abort(self, reason: str) -> None:
         if not self.stop.done():
@@ -110,8 +110,8 @@ class _Script:
             self.cancel_handlers()
 
     def cancel_handlers(self) -> None:
-        for number in self.port.handlers.tasks:
-            self.port.handlers.cancel(number)
+        for number in self.dispatcher.handlers.tasks:
+            self.dispatcher.handlers.cancel(number)
 
     def cancel(self) -> None:
         self.abort("its result is no longer awaited")
@@ -234,7 +234,7 @@ class Runner(AsyncWith):
             return _not_run(f"no node could take its runner: {_describe(error)}")
         node = script.node = connected.result()
         ticket.outcome = result = asyncio.Future[ExecResult]()
-        script.port.tickets[0] = lambda: ticket
+        script.dispatcher.tickets[0] = lambda: ticket
         try:
             await self._follow(script, request, result)
         except Exception as error:
@@ -247,7 +247,7 @@ class Runner(AsyncWith):
                 return ExecResult("", _NODE_LOST, 1, "crashed", True, "lost")
             if not ending:
                 return _not_run(_describe(error))
-            script.port.receive([ending])
+            script.dispatcher.receive([ending])
         return result.result()
 
     async def _follow(
@@ -255,7 +255,7 @@ class Runner(AsyncWith):
     ) -> None:
         node, is_sent = script.node, False
         async for batch in node.exec.remote(self._key, script.key, *request):
-            script.port.receive(await batch)
+            script.dispatcher.receive(await batch)
             if not is_sent:
                 is_sent = True
                 script.stop.add_done_callback(

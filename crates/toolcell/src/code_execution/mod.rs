@@ -156,7 +156,7 @@ impl PendingCall {
         Self { driver: driver.clone(), id, reply, script_id: None }
     }
 
-    /// The script that it waits on, once there is one.
+    /// The script that a `run` or a `wait` waits on, once there is one.
     pub fn script_id(&self) -> Option<&str> {
         self.script_id.as_deref()
     }
@@ -175,7 +175,7 @@ impl Future for PendingCall {
         self.script_id = match &poll {
             Poll::Ready(reply) => reply.script_id.clone(),
             Poll::Pending => {
-                self.driver.with_state(|state| state.awaited_by(self.id)).map(|id| id.to_string())
+                self.driver.with_state(|state| state.resumable(self.id)).map(|id| id.to_string())
             }
         };
         poll

@@ -46,23 +46,27 @@ pub struct Handles {
 }
 
 impl Driver {
-    /// It all happens under the lock, so that the call's turn cannot end unnoticed. `before` is the
+    /// The script starts under the lock, so that the call's turn cannot end unnoticed. `before` is the
     /// workspace as the script finds it.
     pub(super) fn launch(self: &Arc<Self>, call: CallId, launch: Launch, before: Snapshot) {
-        self.update(|locked| {
-            if let Err(refusal) = self.try_launch(locked, call, launch, before) {
-                locked.state.refuse(call, refusal);
-            }
+        let launched = self.update(|locked| {
+            let launched = self.try_launch(locked, call, launch, before);
+            launched.map_err(|refusal| locked.state.refuse(call, refusal))
         });
+        // Making a log lists and removes old ones, which is too slow to do under the lock.
+        if let Ok(Some(journal)) = launched {
+            journal.log().ok();
+        }
     }
 
+    /// Returns the journal of a background script, whose log is to exist from the start.
     fn try_launch(
         self: &Arc<Self>,
         locked: &mut Locked,
         call: CallId,
         Launch { code, time_limit, tools, .. }: Launch,
         before: Snapshot,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Journal>, Refusal> {
         let foreground = locked.foreground.as_ref().ok_or(Refusal::Disposed)?;
         let id = locked.state.admit(call, foreground.busy())?;
         let own_runner = id.is_background.then(|| self.new_runner(locked, Role::Background));
@@ -85,15 +89,13 @@ impl Driver {
         let span = tracing::info_span!("script", id = id.to_string(), agent = self.options.label);
         let exec =
             span.in_scope(|| own_runner.as_ref().unwrap_or(foreground).exec_with(code, options));
-        if id.is_background && !exec.was_refused() {
-            journal.log().ok();
-        }
+        let to_log = (id.is_background && !exec.was_refused()).then(|| journal.clone());
         locked.state.launched(call, script, exec.was_refused());
         let abort = exec.abort_handle();
         locked.handles.insert(id, Handles { abort, journal, events: events.clone(), ended: None });
         let follow = self.clone().follow(id, exec, own_runner, events, before, tools);
         self.pool.spawn(follow.instrument(span));
-        Ok(())
+        Ok(to_log)
     }
 
     async fn follow(

@@ -262,6 +262,15 @@ impl State {
         self.calls.get(&id)?.awaited()
     }
 
+    /// The same, if the host may let the call go and take it up again with a `wait`. That would lose
+    /// the rest of a `cancel` or a `reset`.
+    pub fn resumable(&self, id: CallId) -> Option<ScriptId> {
+        match self.calls.get(&id)?.stage {
+            Stage::Waiting(script, Purpose::Run | Purpose::Wait) => Some(script),
+            _ => None,
+        }
+    }
+
     /// Closes the call. The flag says whether news may lead the reply: it may not once the turn is
     /// over, because the host is then likely to drop the reply.
     pub fn answer(&mut self, id: CallId) -> (Answer, bool) {

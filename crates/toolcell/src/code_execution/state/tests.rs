@@ -384,3 +384,21 @@ fn a_wake_goes_to_the_host_only_when_no_call_waits_for_news() {
     assert_eq!(world.state.wake_for_host(wake), Poll::Ready(Some("look".into())));
     assert!(!world.state.has_news());
 }
+
+#[test]
+fn a_reset_is_not_offered_for_resuming_and_its_reply_is_led_by_the_ending() {
+    let mut world = World::new(None);
+    let run = world.open(RUN, None);
+    world.poll_all();
+    let script = world.state.resumable(run).unwrap();
+    world.state.let_go(run);
+    world.calls.clear();
+
+    let reset = world.open(Request::Reset, None);
+    assert_eq!(world.poll(reset), None);
+    assert_eq!((world.state.awaited_by(reset), world.state.resumable(reset)), (Some(script), None));
+    world.end(0, 1);
+    assert!(!world.state.has_news());
+    assert_eq!(world.poll(reset), Some(Answer::Reset));
+    assert!(world.unheard.is_empty());
+}

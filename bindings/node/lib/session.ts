@@ -1,7 +1,7 @@
 // What runners and code_execution tools have in common.
 
+import { type Listeners, request } from "./dispatcher.js";
 import type * as native from "./native.js";
-import { type Listeners, request } from "./port.js";
 import type { ExecResult, WorkspaceFile } from "./types.js";
 import { describe, readResult, refusal, seconds } from "./values.js";
 
@@ -43,14 +43,14 @@ export class Workspace {
   }
 }
 
-export abstract class Interpreted implements Disposable, AsyncDisposable {
+export abstract class Session implements Disposable, AsyncDisposable {
   readonly #engine: native.Engine;
-  readonly #native: native.Interpreted;
+  readonly #native: native.Session;
 
   /** @internal */
-  constructor(engine: native.Engine, interpreted: native.Interpreted) {
+  constructor(engine: native.Engine, session: native.Session) {
     this.#engine = engine;
-    this.#native = interpreted;
+    this.#native = session;
   }
 
   /** Whether a script is running. */
@@ -58,7 +58,7 @@ export abstract class Interpreted implements Disposable, AsyncDisposable {
     return this.#native.busy();
   }
 
-  /** A temporary one is removed at `dispose`. */
+  /** The scripts' working directory. A temporary one is removed at `dispose`. */
   get workspace(): Workspace {
     return new Workspace(this.#engine, this.#native.workspace());
   }
@@ -77,7 +77,7 @@ export abstract class Interpreted implements Disposable, AsyncDisposable {
   }
 }
 
-/** @internal Calls `stop` at an abort, also at an earlier one. Returns what ends the watch. */
+/** @internal Calls `stop` once the signal is aborted. The returned function unsubscribes. */
 export function watch(signal: AbortSignal | undefined, stop: () => void): () => void {
   if (signal?.aborted) stop();
   else signal?.addEventListener("abort", stop, { once: true });

@@ -2,11 +2,11 @@
 
 import { AsyncResource } from "node:async_hooks";
 import { StringDecoder } from "node:string_decoder";
-import { Kind, type Mailbox, type Message, native, Status } from "./native.js";
+import { type Mailbox, type Message, native, type Status } from "./native.js";
 import type { Arguments, CallContext, ScriptToolResult, WakeAnswer } from "./types.js";
 import { describe, parseExactly, refuseOthers } from "./values.js";
 
-/** What hears of one request. */
+/** The host's callbacks for one request. */
 export interface Listeners {
   onCall?(name: string, args: Arguments, context: CallContext): unknown;
   onWake?(json: string): WakeAnswer;
@@ -80,18 +80,18 @@ export function request<T>(
 function receive(message: Message): void {
   const [kind, number, id, , text, blobs] = message;
   const ticket = tickets.get(number)?.deref();
-  if (kind === Kind.Released) tickets.delete(number);
+  if (kind === "released") tickets.delete(number);
   if (!ticket) return;
-  if (kind === Kind.Released) {
+  if (kind === "released") {
     if (ticket.settle && --awaited === 0) keepAlive.unref();
-  } else if (kind === Kind.Done) {
+  } else if (kind === "done") {
     ticket.settle?.[0](text, blobs ?? []);
-  } else if (kind === Kind.Failed) {
+  } else if (kind === "failed") {
     ticket.settle?.[1](new Error(text));
-  } else if (kind === Kind.Cancel) {
+  } else if (kind === "cancel") {
     calls.get(id)?.cancel();
   } else {
-    ticket.scope.runInAsyncScope(kind === Kind.Call ? call : notify, null, ticket, message);
+    ticket.scope.runInAsyncScope(kind === "call" ? call : notify, null, ticket, message);
   }
 }
 
@@ -99,11 +99,11 @@ async function call({ listeners }: Ticket, [, , id, name, text]: Message): Promi
   if (!mailbox.release(id)) return;
   const context = new Context();
   calls.set(id, context);
-  let failure = Status.Failed;
+  let failure: Status = "failed";
   try {
     const answer = await listeners.onCall?.(name, parseExactly(text), context);
-    failure = Status.Unreadable;
-    if (typeof answer === "string") mailbox.answer(id, answer, Status.Ok);
+    failure = "unanswered";
+    if (typeof answer === "string") mailbox.answer(id, answer, "ok");
     else answerFully(id, answer as ScriptToolResult | undefined);
   } catch (error) {
     mailbox.answer(id, describe(error), failure);
@@ -122,26 +122,26 @@ function answerFully(id: number, answer?: ScriptToolResult): void {
   const structured =
     structuredJson === true ? JSON.stringify(JSON.parse(text).structuredContent) : structuredJson;
   const parts = media?.map((part): [string, Uint8Array] => [part.mimeType, part.data]);
-  mailbox.answer(id, text, isError ? Status.Failed : Status.Ok, structured || undefined, parts);
+  mailbox.answer(id, text, isError ? "failed" : "ok", structured || undefined, parts);
 }
 
 async function notify(ticket: Ticket, [kind, , id, name, text, blobs]: Message): Promise<void> {
   const { onWake, onEvent, onOutput } = ticket.listeners;
   try {
-    if (kind === Kind.Wake) {
+    if (kind === "wake") {
       const refusal = await onWake?.(text);
       const isRefused = typeof refusal === "string";
-      mailbox.answer(id, isRefused ? refusal : "", isRefused ? Status.Failed : Status.Ok);
-    } else if (kind === Kind.Event) {
+      mailbox.answer(id, isRefused ? refusal : "", isRefused ? "failed" : "ok");
+    } else if (kind === "event") {
       await onEvent?.(text);
     } else {
-      mailbox.answer(id, "", Status.Ok);
+      mailbox.answer(id, "", "ok");
       ticket.decoders ??= { stdout: new StringDecoder(), stderr: new StringDecoder() };
       const decoded = ticket.decoders[name]?.write(blobs?.[0] ?? "");
       if (decoded) await onOutput?.(name as "stdout" | "stderr", decoded);
     }
   } catch (error) {
-    if (kind === Kind.Wake) mailbox.answer(id, describe(error), Status.Failed);
+    if (kind === "wake") mailbox.answer(id, describe(error), "failed");
     else process.emitWarning(`a toolcell listener failed: ${describe(error)}`);
   }
 }

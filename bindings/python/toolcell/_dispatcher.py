@@ -12,13 +12,14 @@ import json
 import logging
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from . import _threads, _tools
 from ._values import Event, Wake
 
-DONE, FAILED, RELEASED, CALL, CANCEL, WAKE, EVENT, OUTPUT = range(8)
-Message = tuple[int, int, int, str, str, list[bytes]]
+Kind = Literal["done", "failed", "released", "call", "cancel", "wake", "event", "output"]
+#: Its kind, ticket, number, name, text and blobs. The bridge's `mailbox.rs` describes them.
+Message = tuple[Kind, int, int, str, str, list[bytes]]
 
 OnWake = Callable[[Wake], Awaitable[str | None] | str | None]
 OnEvent = Callable[[Event], object]
@@ -29,7 +30,7 @@ _decoder = codecs.getincrementaldecoder("utf-8")
 
 
 class Outcome(Protocol):
-    """Either kind of future."""
+    """An asyncio future, or one of `concurrent.futures`."""
 
     def done(self) -> bool: ...
     def set_result(self, result: Any, /) -> None: ...
@@ -47,7 +48,7 @@ class Ticket:
     on_output: OnOutput
     #: Whether a script is still running, for a request that can be answered before that ends.
     goes_on: Callable[[], bool] = bool
-    #: Keeps what would abort the script if it were collected.
+    #: The runner or the tool. Collecting it would abort the script, so the request holds it.
     owner: object
 
     def __init__(self, **fields: object) -> None:
@@ -83,7 +84,7 @@ class Handlers:
 
     def cancel(self, number: int) -> None:
         if (task := self.tasks.get(number)) and not task.get_loop().is_closed():
-            # Only once it has begun can it clean up after itself.
+            # A task that is cancelled before its first step would skip its `finally`.
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     def spawn(self, ticket: Ticket, number: int, steps: Coroutine[Any, Any, None]) -> None:
@@ -118,7 +119,7 @@ class Handlers:
         self.mailbox.answer(number, *_tools.failure(error))
 
 
-class Port:
+class Dispatcher:
     """One mailbox's requests, on one event loop."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, mailbox: Any) -> None:
@@ -147,13 +148,13 @@ class Port:
 
     def receive(self, messages: list[Message]) -> None:
         for kind, ticket_number, number, name, text, blobs in messages:
-            if kind == RELEASED:
+            if kind == "released":
                 self.tickets.pop(ticket_number, None)
             elif not (ticket := self.tickets[ticket_number]()):
                 pass
-            elif kind == CALL:
+            elif kind == "call":
                 self.handlers.call(ticket, number, name, text)
-            elif kind == CANCEL:
+            elif kind == "cancel":
                 self.handlers.cancel(number)
                 if tools := getattr(ticket, "tools", None):
                     _threads.withdraw(tools.threads, (self.handlers, number))
@@ -164,19 +165,19 @@ class Port:
                     _log.exception("a listener failed")
 
     def deliver(
-        self, ticket: Ticket, kind: int, number: int, name: str, text: str, blobs: list[bytes]
+        self, ticket: Ticket, kind: Kind, number: int, name: str, text: str, blobs: list[bytes]
     ) -> None:
-        if kind == WAKE:
+        if kind == "wake":
             self.handlers.spawn(ticket, number, self.wake(ticket, number, text))
-        elif kind == EVENT:
+        elif kind == "event":
             ticket.context.run(ticket.on_event, Event(**json.loads(text)))
-        elif kind == OUTPUT:
+        elif kind == "output":
             self.mailbox.answer(number, "")
             if text := ticket.decoders.setdefault(name, _decoder("replace")).decode(blobs[0]):
                 ticket.context.run(ticket.on_output, name, text)
         elif ticket.outcome.done():  # It was cancelled.
             pass
-        elif kind == DONE:
+        elif kind == "done":
             ticket.outcome.set_result(ticket.read(text, blobs))
         else:
             ticket.outcome.set_exception(RuntimeError(text))
@@ -186,8 +187,9 @@ class Port:
             refusal = ticket.on_wake(Wake(**json.loads(text)))
             if inspect.isawaitable(refusal):
                 refusal = await refusal
-            is_refused = isinstance(refusal, str)
-            self.mailbox.answer(number, str(refusal), is_refused)
+            self.mailbox.answer(
+                number, str(refusal), "failed" if isinstance(refusal, str) else "ok"
+            )
         except Exception as error:
             self.handlers.fail(number, error)
         finally:
