@@ -152,8 +152,13 @@ impl Fault {
             Self::Failed(failure) => drop(send(&report(failure))),
             Self::Io(_) => {}
         }
-        // The host kills a guest that has failed. Exiting first would hide that cause.
-        std::thread::sleep(Duration::from_secs(1));
-        linux::exit(1)
+        await_kill()
     }
+}
+
+/// The host kills a guest that has failed or has a broken channel. Exiting first, or going on with
+/// the script, would hide that cause.
+pub fn await_kill() -> ! {
+    std::thread::sleep(Duration::from_secs(1));
+    linux::exit(1)
 }

@@ -113,7 +113,8 @@ fn cancel(call: CallId) -> Result<()> {
 
 fn answers() -> Result<Option<Object>> {
     let received = of_running_script().map(|mut calls| calls.receive());
-    let Some(frames) = received.transpose()? else { return Ok(None) };
+    let Some(frames) = received else { return Ok(None) };
+    let frames = frames.unwrap_or_else(|_| channel::await_kill());
     let mut answers = Vec::from_iter(frames.iter().filter_map(|frame| match frame.decode() {
         Ok(ToInterpreter::Answer(answer)) => Some(answer),
         _ => None,

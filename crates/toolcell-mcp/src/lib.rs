@@ -148,13 +148,13 @@ impl Tools for Servers {
     /// Waits for the starting servers that the script names. A script that looks through `tools` or
     /// `globals()`, searches, or uses `eval` could reach any tool, so it waits for all servers.
     fn ready(&self, script: &str) -> Option<ReadyFuture> {
-        static LOOKS_AROUND: LazyLock<Regex> = LazyLock::new(|| {
+        static MAY_USE_ANY_TOOL: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r#"\btools(\.\w|\[\s*[^'"\s]|\s*[)\]}:]|\s+if\b)|\bin\s+tools\b|(?m:^tools$)|\b(globals|dir|vars)\(\)|\b(eval|exec|search_tools)\("#;
             Regex::new(pattern).expect("the pattern is valid")
         });
         let mut needed: Vec<_> =
             self.0.servers.iter().filter(|s| s.is_starting()).cloned().collect();
-        if !needed.is_empty() && !LOOKS_AROUND.is_match(script) {
+        if !needed.is_empty() && !MAY_USE_ANY_TOOL.is_match(script) {
             let is_named =
                 |prefix: String| script.contains(&python_name(&prefix)) || script.contains(&prefix);
             needed.retain(|server| is_named(server.prefix()));

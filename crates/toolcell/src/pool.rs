@@ -35,11 +35,11 @@ pub struct Pool {
     /// Limits how many interpreters start at once for runners, because a start holds more
     /// descriptors than a running session does.
     starts: Semaphore,
-    stock: Mutex<Stock>,
+    state: Mutex<PoolState>,
 }
 
 #[derive(Default)]
-struct Stock {
+struct PoolState {
     /// The template's start, if one is in progress. The reference is weak, so when the last waiter
     /// gives up, the start is dropped and its process killed.
     starting: Option<WeakShared<BoxFuture<'static, Started>>>,
@@ -59,7 +59,7 @@ impl Pool {
             settled: Notify::new(),
             executor: Handle::current(),
             starts: Semaphore::new(STARTS_AT_ONCE),
-            stock: Mutex::default(),
+            state: Mutex::default(),
         }
     }
 
@@ -70,14 +70,14 @@ impl Pool {
     pub fn close(&self) {
         self.closed.cancel();
         self.tasks.close();
-        drop(std::mem::take(&mut *self.stock.lock()));
+        drop(std::mem::take(&mut *self.state.lock()));
     }
 
     /// Returns the root folder, which holds the runtime's temporary folders, and makes it if
     /// needed.
     fn root(&self) -> io::Result<Arc<Folder>> {
-        let mut stock = self.stock.lock();
-        if let Some(root) = stock.root.as_ref().filter(|root| root.restore().is_ok()) {
+        let mut state = self.state.lock();
+        if let Some(root) = state.root.as_ref().filter(|root| root.restore().is_ok()) {
             return Ok(root.clone());
         }
         let root = Folder::root().map_err(|error| {
@@ -89,7 +89,7 @@ impl Pool {
         })?;
         let sweeping = root.clone();
         self.tasks.spawn_blocking_on(move || sweeping.sweep_siblings(), &self.executor);
-        Ok(stock.root.insert(root).clone())
+        Ok(state.root.insert(root).clone())
     }
 
     fn new_home(&self, workspace: Option<Workspace>) -> io::Result<Home> {
@@ -109,9 +109,9 @@ impl Pool {
         workspace: Option<Workspace>,
     ) -> io::Result<(Home, Option<Interpreter>)> {
         while workspace.is_none()
-            && let Some((home, spare)) = { self.stock.lock().spares.pop_front() }
+            && let Some((home, spare)) = { self.state.lock().spares.pop_front() }
         {
-            if spare.is_alive() && spare.is_at(&home) {
+            if spare.is_alive() && spare.has_same_folders(&home) {
                 self.restock();
                 return Ok((home, Some(spare)));
             }
@@ -122,11 +122,11 @@ impl Pool {
     pub async fn template(&self) -> Started {
         let root = self.root()?;
         let start = {
-            let mut stock = self.stock.lock();
-            if let Some(template) = stock.template.as_ref().filter(|template| template.is_alive()) {
+            let mut state = self.state.lock();
+            if let Some(template) = state.template.as_ref().filter(|template| template.is_alive()) {
                 return Ok(template.clone());
             }
-            let under_way = stock.starting.as_ref().and_then(WeakShared::upgrade);
+            let under_way = state.starting.as_ref().and_then(WeakShared::upgrade);
             let start = under_way
                 .filter(|start| !matches!(start.peek(), Some(Err(_))))
                 .unwrap_or_else(|| {
@@ -140,11 +140,11 @@ impl Pool {
                     };
                     start.boxed().shared()
                 });
-            stock.starting = start.downgrade();
+            state.starting = start.downgrade();
             start
         };
         let template = start.await?;
-        self.keep(|stock| stock.template = Some(template.clone()));
+        self.update_unless_closed(|state| state.template = Some(template.clone()));
         Ok(template)
     }
 
@@ -167,7 +167,9 @@ impl Pool {
         while let Some(_reserved) = SpareReservation::new(self) {
             let Ok(home) = self.new_home(None) else { return };
             match Interpreter::start(template.clone(), &self.settings, &home, true).await {
-                Ok(spare) => self.keep(|stock| stock.spares.push_back((home, spare))),
+                Ok(spare) => {
+                    self.update_unless_closed(|state| state.spares.push_back((home, spare)))
+                }
                 Err(cause) => return tracing::warn!(?cause, "no spare interpreter could be made"),
             }
         }
@@ -175,7 +177,7 @@ impl Pool {
 
     fn restock(self: &Arc<Self>) {
         let Some(template) =
-            self.stock.lock().template.clone().filter(|_| self.settings.spares > 0)
+            self.state.lock().template.clone().filter(|_| self.settings.spares > 0)
         else {
             return;
         };
@@ -193,10 +195,10 @@ impl Pool {
         });
     }
 
-    fn keep(&self, store: impl FnOnce(&mut Stock)) {
-        let mut stock = self.stock.lock();
+    fn update_unless_closed(&self, store: impl FnOnce(&mut PoolState)) {
+        let mut state = self.state.lock();
         if !self.closed.is_cancelled() {
-            store(&mut stock);
+            store(&mut state);
         }
     }
 }
@@ -206,11 +208,11 @@ struct SpareReservation<'a>(&'a Pool);
 
 impl<'a> SpareReservation<'a> {
     fn new(pool: &'a Pool) -> Option<Self> {
-        let mut stock = pool.stock.lock();
-        (stock.spares.len() + stock.spares_starting < pool.settings.spares
+        let mut state = pool.state.lock();
+        (state.spares.len() + state.spares_starting < pool.settings.spares
             && !pool.closed.is_cancelled())
         .then(|| {
-            stock.spares_starting += 1;
+            state.spares_starting += 1;
             Self(pool)
         })
     }
@@ -218,6 +220,6 @@ impl<'a> SpareReservation<'a> {
 
 impl Drop for SpareReservation<'_> {
     fn drop(&mut self) {
-        self.0.keep(|stock| stock.spares_starting -= 1);
+        self.0.update_unless_closed(|state| state.spares_starting -= 1);
     }
 }

@@ -178,7 +178,7 @@ async fn follow(
         let retry = Retry { script_id, question: Arc::downgrade(&question), round: round + 1 };
         return Err(InputRequiredResult::new(
             Some([(QUESTION_KEY.into(), form)].into()),
-            Some(session.expect(retry)),
+            Some(session.register_retry(retry)),
         ));
     }
 }

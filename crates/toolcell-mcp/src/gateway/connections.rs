@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 
 /// A connection is closed if none of its requests has carried the token within this time.
-const PATIENCE: Duration = Duration::from_secs(30);
+const ADMISSION_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most connections that may be open without having sent the token. They are also limited to a
 /// quarter of the process's file descriptors.
 const MOST_UNADMITTED: u64 = 2000;
@@ -54,7 +54,7 @@ pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
             continue;
         };
         let admission = Admission::default();
-        let task = tokio::spawn(converse(stream, routes.clone(), admission.clone()));
+        let task = tokio::spawn(serve_connection(stream, routes.clone(), admission.clone()));
         unadmitted.push_back((admission, task.abort_handle()));
         // Without this yield, a whole backlog would be accepted before any of its requests was
         // read, and connections with the token could be closed as unadmitted.
@@ -62,12 +62,14 @@ pub async fn serve(listener: TcpListener, routes: Router) -> io::Result<()> {
     }
 }
 
-async fn converse(stream: TcpStream, routes: Router, admission: Admission) {
+async fn serve_connection(stream: TcpStream, routes: Router, admission: Admission) {
     stream.set_nodelay(true).ok();
     let service = TowerToHyperService::new(routes.layer(Extension(admission.clone())));
     let connection = http1::Builder::new().serve_connection(TokioIo::new(stream), service);
     let mut connection = std::pin::pin!(connection);
-    if tokio::time::timeout(PATIENCE, &mut connection).await.is_err() && admission.is_granted() {
+    if tokio::time::timeout(ADMISSION_TIMEOUT, &mut connection).await.is_err()
+        && admission.is_granted()
+    {
         connection.await.ok();
     }
 }

@@ -48,7 +48,7 @@ impl Gateway {
         let (token, limit) = (options.token, self.sessions.options.session_limit);
         let option = super::text::session_limit(self.sessions.spelling());
         let handle = async move |request: Request| {
-            if !bears(&request, &token) {
+            if !has_token(&request, &token) {
                 let text = "Send the header `Authorization: Bearer <the gateway's token>`.\n";
                 return (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], text)
                     .into_response();
@@ -58,11 +58,11 @@ impl Gateway {
                 let text = format!("All {limit} connections are in use ({option}).\n");
                 return (StatusCode::SERVICE_UNAVAILABLE, text).into_response();
             }
-            let is_goodbye = request.method() == Method::DELETE;
+            let is_delete = request.method() == Method::DELETE;
             match service.handle(request).await.into_response() {
                 // The Python MCP SDK warns if a DELETE is answered with 202, so 204 is sent
                 // instead.
-                done if is_goodbye && done.status() == StatusCode::ACCEPTED => {
+                done if is_delete && done.status() == StatusCode::ACCEPTED => {
                     StatusCode::NO_CONTENT.into_response()
                 }
                 response => response,
@@ -76,7 +76,7 @@ impl Gateway {
     }
 }
 
-fn bears(request: &Request, token: &str) -> bool {
+fn has_token(request: &Request, token: &str) -> bool {
     let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
     given.and_then(|given| given.split_once(' ')).is_some_and(|(scheme, given)| {
         scheme.eq_ignore_ascii_case("bearer")

@@ -34,7 +34,7 @@ use sessions::Sessions;
 /// Some clients truncate a tool's description at this length.
 const DESCRIPTION_LENGTH: usize = 2048;
 /// How long a search waits for servers that are starting.
-const SEARCH_PATIENCE: Duration = Duration::from_secs(10);
+const SEARCH_START_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a [`Gateway`] lets its clients do.
 #[derive(Clone)]
@@ -125,7 +125,7 @@ impl Gateway {
         let preface = text::servers(&Vec::from_iter(servers.statuses().map(|(name, _)| name)));
         let mut run =
             Definition::new(runtime.settings(), &servers.catalog(), &preface, DESCRIPTION_LENGTH);
-        let session = if self.is_shared { text::HANDLED_SESSION } else { text::NAMED_SESSION };
+        let session = if self.is_shared { text::SESSION_BY_HANDLE } else { text::NAMED_SESSION };
         run.input_schema["properties"]["session"] =
             json!({"type": "string", "description": session});
         let query = json!({"type": "string", "description": text::QUERY});
@@ -148,7 +148,7 @@ impl Gateway {
             Some(_) => return call::refusal(text::NOT_A_QUERY),
         };
         let servers = &self.sessions.servers;
-        tokio::time::timeout(SEARCH_PATIENCE, servers.wait()).await.ok();
+        tokio::time::timeout(SEARCH_START_TIMEOUT, servers.wait()).await.ok();
         let catalog = servers.catalog();
         let found = tokio::task::spawn_blocking(move || catalog.search(&query)).await;
         let lines: Vec<_> = found.into_iter().chain(self.missing_servers()).collect();

@@ -40,7 +40,7 @@ pub struct Retry {
 impl Session {
     /// Remembers `retry`, and returns the request state that the client must send back to resume
     /// it.
-    pub fn expect(&self, retry: Retry) -> String {
+    pub fn register_retry(&self, retry: Retry) -> String {
         let (state, mut retries) =
             (format!("{}:{}", unguessable(), self.name), self.retries.lock());
         retries.truncate(REMEMBERED_RETRIES);

@@ -16,7 +16,7 @@ pub const QUERY: &str = "Such as \"read file\". Leave it empty to list all names
 pub const NOT_A_QUERY: &str = "Nothing was done: `query` must be a string.";
 pub const NAMED_SESSION: &str =
     "Names an interpreter with variables of its own. Leave it out for the usual one.";
-pub const HANDLED_SESSION: &str = "The session that an earlier reply gave. Always pass it: \
+pub const SESSION_BY_HANDLE: &str = "The session that an earlier reply gave. Always pass it: \
     without it you get a new interpreter, with none of your variables or files.";
 pub const NOT_A_SESSION: &str =
     "Nothing was done: `session` must be a string of up to 100 characters.";

@@ -58,7 +58,7 @@ pub enum Event {
         timed_out: bool,
     },
     /// Whether the script waits on a person, which stops its clock.
-    Held(ExecId, bool),
+    Paused(ExecId, bool),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +90,7 @@ struct Exec {
 #[derive(Clone, Copy, Debug)]
 enum Clock {
     Ticking { until: Instant },
-    Held { left: Duration },
+    Paused { left: Duration },
     Grace { until: Instant, interrupt_at: Instant },
 }
 
@@ -218,8 +218,8 @@ impl Lifecycle {
             (Event::Died(id, death), Phase::Idle { fallback, .. }) if id == interpreter => {
                 // The copy holds the same memory and is confined to the same folders, so restoring
                 // it cannot cure an exceeded limit or a removed folder.
-                let befalls_copy = matches!(death, Death::OverLimit(_) | Death::FoldersRemoved);
-                if *fallback == Fallback::Copy && !befalls_copy {
+                let affects_copy = matches!(death, Death::OverLimit(_) | Death::FoldersRemoved);
+                if *fallback == Fallback::Copy && !affects_copy {
                     self.prepare(Job::Restore, now);
                 } else {
                     self.retire(Loss::Died(death));
@@ -261,10 +261,10 @@ impl Lifecycle {
                     self.phase = Phase::Idle { fallback: Fallback::None(Obstacle::RollbackOff) };
                 }
             }
-            (Event::Held(exec, held), Phase::Running { clock, .. }) if running == Some(exec) => {
+            (Event::Paused(exec, held), Phase::Running { clock, .. }) if running == Some(exec) => {
                 *clock = match *clock {
-                    Clock::Ticking { until } if held => Clock::Held { left: until - now },
-                    Clock::Held { left } if !held => Clock::Ticking { until: after(now, left) },
+                    Clock::Ticking { until } if held => Clock::Paused { left: until - now },
+                    Clock::Paused { left } if !held => Clock::Ticking { until: after(now, left) },
                     unchanged => unchanged,
                 };
             }

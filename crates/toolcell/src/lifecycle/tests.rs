@@ -35,7 +35,7 @@ enum Report {
     Died,
     CopyDied,
     Done { timed_out: bool },
-    Held(bool),
+    Paused(bool),
 }
 
 fn step() -> impl Strategy<Value = Step> {
@@ -45,7 +45,7 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Report::Failed),
         2 => Just(Report::Died),
         1 => Just(Report::CopyDied),
-        1 => any::<bool>().prop_map(Report::Held),
+        1 => any::<bool>().prop_map(Report::Paused),
     ];
     prop_oneof![
         40 => Just(Step::Exec),
@@ -153,7 +153,7 @@ impl World {
             Report::Died => Event::Died(id, Death::Exited(ExitStatus::from_raw(9))),
             Report::CopyDied => Event::CopyDied(id),
             Report::Done { timed_out } => Event::Done { exec, code: 0, timed_out },
-            Report::Held(held) => Event::Held(exec, held),
+            Report::Paused(held) => Event::Paused(exec, held),
         };
         let before = format!("{:?}", self.lifecycle);
         self.lifecycle.handle(event, self.now);
@@ -223,7 +223,7 @@ impl World {
 
     /// With no more events, timers alone must settle everything and end every process.
     fn run_out(mut self) {
-        self.lifecycle.handle(Event::Held(self.last_sent, false), self.now);
+        self.lifecycle.handle(Event::Paused(self.last_sent, false), self.now);
         for _ in 0..100 {
             assert!((0..100).any(|_| !self.act()), "its actions come to an end");
             self.now += Duration::from_secs(10);
@@ -258,9 +258,9 @@ fn the_clock_stops_while_held_then_interrupts_and_kills_on_time() {
     let mut lifecycle = Lifecycle::new(&Settings::default(), true, start);
     let exec = lifecycle.claim(TIME_LIMIT).unwrap();
     assert_eq!(lifecycle.poll(at(0), || true), Some(Action::Send(exec)));
-    lifecycle.handle(Event::Held(exec, true), at(5));
+    lifecycle.handle(Event::Paused(exec, true), at(5));
     assert_eq!(lifecycle.poll(at(1000), || true), None);
-    lifecycle.handle(Event::Held(exec, false), at(1000));
+    lifecycle.handle(Event::Paused(exec, false), at(1000));
     assert_eq!((lifecycle.poll(at(1014), || true), lifecycle.deadline()), (None, Some(at(1015))));
     assert_eq!(lifecycle.poll(at(1015), || true), Some(Action::Interrupt));
     assert_eq!(lifecycle.poll(at(1024), || true), Some(Action::Interrupt));
@@ -378,8 +378,8 @@ fn a_script_has_timed_out_only_if_it_was_interrupted_and_says_so() {
 fn a_repeated_hold_leaves_the_clock_stopped() {
     let mut it = Still::with(Fallback::Copy);
     it.exec();
-    it.after(Event::Held(2, true));
-    it.after(Event::Held(2, true));
+    it.after(Event::Paused(2, true));
+    it.after(Event::Paused(2, true));
     assert_eq!(it.0.deadline(), None);
 }
 

@@ -16,7 +16,7 @@ use super::descriptors::unshare_table;
 
 /// Ties a child's process group to the host's life. Dropping the lifeline kills the group.
 pub struct Lifeline {
-    cut: mpsc::SyncSender<()>,
+    disarm: mpsc::SyncSender<()>,
 }
 
 impl Lifeline {
@@ -24,24 +24,24 @@ impl Lifeline {
     /// because the host's end would open in the holding thread's descriptor table, which other
     /// threads cannot use.
     pub fn spawn(command: Command) -> io::Result<(Child, Self)> {
-        let ((started, start), (cut, is_cut)) = (mpsc::channel(), mpsc::sync_channel(0));
+        let ((started, start), (disarm, is_disarmed)) = (mpsc::channel(), mpsc::sync_channel(0));
         let thread = std::thread::Builder::new().name("toolcell-child".into());
-        thread.spawn(move || hold(command, started, is_cut))?;
+        thread.spawn(move || hold(command, started, is_disarmed))?;
         // The command comes back to be dropped here, which closes its streams in the host's table.
         let (_command, child) = start.recv().map_err(io::Error::other)?;
-        Ok((child?, Self { cut }))
+        Ok((child?, Self { disarm }))
     }
 
     /// Disarms the pipe, so that its closing no longer kills the group.
-    pub fn cut(self) {
-        self.cut.send(()).ok();
+    pub fn disarm(self) {
+        self.disarm.send(()).ok();
     }
 }
 
 fn hold(
     mut command: Command,
     started: mpsc::Sender<(Command, io::Result<Child>)>,
-    is_cut: mpsc::Receiver<()>,
+    is_disarmed: mpsc::Receiver<()>,
 ) {
     // A seccomp filter on the host may refuse to unshare the table. The pipe still works then,
     // unless a fork of the host inherits it and keeps it open.
@@ -59,7 +59,7 @@ fn hold(
         close_all_but(ends);
     }
     started.send((command, child)).ok();
-    if is_cut.recv().is_ok() {
+    if is_disarmed.recv().is_ok() {
         fcntl_setfl(&pipe.0, OFlags::empty()).and(fcntl_setfl(&pipe.1, OFlags::empty())).ok();
     }
 }

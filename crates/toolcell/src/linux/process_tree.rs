@@ -57,7 +57,7 @@ fn kill_tree(root: Pid, parent: Pid) {
 }
 
 /// Whether the kernel lists this process's children.
-pub fn can_follow(pid: Pid) -> bool {
+pub fn can_list_children(pid: Pid) -> bool {
     procfs::children_of_thread(pid, pid).is_ok()
 }
 
@@ -91,7 +91,7 @@ impl ProcessTree {
     /// Returns `None` unless `template` is the process that the host `spawned` or, behind a shim
     /// that does not `exec`, one of its descendants. The kernel must also list its children.
     pub fn new(spawned: Pid, template: Pid) -> Option<Self> {
-        procfs::tree(spawned).find(|found| *found == template && can_follow(template))?;
+        procfs::tree(spawned).find(|found| *found == template && can_list_children(template))?;
         let mark = RandomState::new().hash_one(template) >> 2 | 1 << 62;
         let limit = Rlimit { current: Some(mark), maximum: Some(mark) };
         // Where the host's own limit is lower, no process gets the mark.

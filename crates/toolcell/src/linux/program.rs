@@ -64,8 +64,8 @@ impl Program {
 
     /// Stops the kernel from killing the program's group when this value is dropped or the host
     /// dies. This is for a program that watches the host itself, and must clean up before it exits.
-    pub(crate) fn cut_lifeline(&mut self) {
-        self.lifeline.take().into_iter().for_each(Lifeline::cut);
+    pub(crate) fn disarm_lifeline(&mut self) {
+        self.lifeline.take().into_iter().for_each(Lifeline::disarm);
     }
 
     /// Waits for the program to exit. The status is `None` if the host reaps children by other
@@ -80,7 +80,7 @@ impl Program {
         pidfd_send_signal(&self.exit, Signal::TERM).ok();
     }
 
-    /// Kills the program's process group, unless its lifeline was cut, and returns the end of its
+    /// Kills the program's process group, unless its lifeline is disarmed, and returns the end of its
     /// standard error.
     pub async fn kill(&mut self) -> String {
         self.lifeline = None;

@@ -50,9 +50,9 @@ struct Account {
     grew: Option<Instant>,
     /// The resident memory at the time `grew`, or the lowest value since. Growth is measured from
     /// here, so that many small steps add up.
-    grew_to: u64,
+    growth_baseline: u64,
     is_running: bool,
-    must_give_way: bool,
+    must_stop: bool,
     driver: Option<Waker>,
 }
 
@@ -89,14 +89,14 @@ impl Account {
     /// The bytes that count towards the total. Memory that a pending stop will free is left out, so
     /// that no other runner is stopped for it.
     fn counted(&self) -> u64 {
-        self.held.bytes() - if self.must_give_way { self.freed_by_stop() } else { 0 }
+        self.held.bytes() - if self.must_stop { self.freed_by_stop() } else { 0 }
     }
 
     fn hold(&mut self, held: Usage) {
-        if held.resident >= self.grew_to + GROWTH {
-            (self.grew, self.grew_to) = (Some(Instant::now()), held.resident);
+        if held.resident >= self.growth_baseline + GROWTH {
+            (self.grew, self.growth_baseline) = (Some(Instant::now()), held.resident);
         }
-        self.grew_to = self.grew_to.min(held.resident);
+        self.growth_baseline = self.growth_baseline.min(held.resident);
         self.held = held;
     }
 }
@@ -125,10 +125,10 @@ impl Ledger {
         while let Some((.., key)) = ranked.pop().filter(|_| self.total > limit) {
             let is_far_over = self.total - limit > limit / IDLE_SLACK;
             self.update(key, |account| {
-                let pays =
+                let is_worth_stopping =
                     if account.is_running { account.growth() >= GROWTH } else { is_far_over };
-                if pays {
-                    account.must_give_way = true;
+                if is_worth_stopping {
+                    account.must_stop = true;
                     account.driver.take().into_iter().for_each(Waker::wake);
                 }
             });
@@ -152,7 +152,7 @@ impl Budget {
         let (held, key) = (held.unwrap_or_default(), ledger.last_key);
         ledger.accounts.insert(key, Account::default());
         ledger.update(key, |account| {
-            (account.held, account.before, account.grew_to) = (held, held, held.resident);
+            (account.held, account.before, account.growth_baseline) = (held, held, held.resident);
         });
         key
     }
@@ -177,23 +177,23 @@ impl Budget {
     /// which still applies although the script has ended.
     pub fn script_ended(&self, key: Key) -> bool {
         let end = |account: &mut Account| {
-            if !account.must_give_way {
+            if !account.must_stop {
                 // The old copy is about to be dropped, which frees the pages that only it held.
                 account.held.correction = account.held.correction.min(0);
                 (account.is_running, account.before) = (false, account.held);
             }
-            !account.must_give_way
+            !account.must_stop
         };
         self.ledger.lock().update(key, end).unwrap_or(true)
     }
 
     /// Whether the account was chosen to be stopped. `driver` is woken if it is chosen later.
-    pub fn must_give_way(&self, key: Key, driver: &Waker) -> bool {
+    pub fn must_stop(&self, key: Key, driver: &Waker) -> bool {
         let ask = |account: &mut Account| {
             if !account.driver.as_ref().is_some_and(|known| known.will_wake(driver)) {
                 account.driver = Some(driver.clone());
             }
-            account.must_give_way
+            account.must_stop
         };
         self.ledger.lock().update(key, ask).unwrap_or(false)
     }
@@ -276,7 +276,7 @@ mod tests {
         }
         // A second call must not choose more accounts.
         (0..2).for_each(|_| ledger.choose(limit << 20, now));
-        (0..accounts.len() as Key).filter(|key| ledger.accounts[key].must_give_way).collect()
+        (0..accounts.len() as Key).filter(|key| ledger.accounts[key].must_stop).collect()
     }
 
     #[test]

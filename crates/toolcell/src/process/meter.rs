@@ -74,7 +74,7 @@ impl Meter {
 
     /// Fails once this runner is chosen to be stopped because all runners together hold too much.
     pub fn check_total(&self, driver: &Waker) -> Result<(), Limit> {
-        if self.budget.must_give_way(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
+        if self.budget.must_stop(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
     }
 
     /// Whether a sample can be skipped: the interpreter had no descendants at the last sample and

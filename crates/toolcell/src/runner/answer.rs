@@ -74,7 +74,7 @@ pub async fn ask(
     settings: Arc<Settings>,
 ) -> Answered {
     let (name, state) = (call.tool.clone(), call.state.clone());
-    let is_patient = catalog.get(&name).is_some_and(|tool| tool.waits_on_person);
+    let waits_on_person = catalog.get(&name).is_some_and(|tool| tool.waits_on_person);
     let is_quick = call.arguments.get().len() < QUICK_TO_CHECK;
     let check = move || {
         let refusal = AssertUnwindSafe(|| catalog.refusal(&call.tool, call.arguments.get()));
@@ -96,7 +96,7 @@ pub async fn ask(
     {
         None => return Answered::refused("the script was stopped"),
         Some(Poll::Ready(answered)) => answered,
-        Some(Poll::Pending) if is_patient => state.wait_on_person(handler).await,
+        Some(Poll::Pending) if waits_on_person => state.wait_on_person(handler).await,
         Some(Poll::Pending) => tokio::select! {
             biased;
             answered = handler => answered,

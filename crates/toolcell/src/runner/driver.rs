@@ -48,7 +48,7 @@ struct RunningScript {
     record: Record,
     calls: Calls,
     sent: Instant,
-    is_held: bool,
+    is_paused: bool,
     done: Option<Done>,
 }
 
@@ -141,7 +141,7 @@ impl Driver {
                 let mut has_lost_folders = false;
                 let is_ready = || match &self.slot {
                     Slot::Live(live) if has_tools && live.is_alive() => {
-                        has_lost_folders = !live.is_at(&self.home);
+                        has_lost_folders = !live.has_same_folders(&self.home);
                         !has_lost_folders
                     }
                     _ => false,
@@ -287,7 +287,7 @@ impl Driver {
         let (calls, sent) =
             (Calls::new(id, self.shared.clone(), tools, catalog, hooks), Instant::now());
         self.sampler.script_began(sent);
-        self.script = Some(RunningScript { id, record, calls, sent, is_held: false, done: None });
+        self.script = Some(RunningScript { id, record, calls, sent, is_paused: false, done: None });
     }
 
     fn settle(&mut self, id: ExecId, verdict: &Verdict) {
@@ -336,10 +336,10 @@ impl Driver {
     /// because the call notifies `Shared::changed`, which wakes the driver.
     fn poll_clock(&mut self) -> Poll<()> {
         let changed =
-            |script: &&mut RunningScript| script.is_held != script.calls.waits_on_person();
+            |script: &&mut RunningScript| script.is_paused != script.calls.waits_on_person();
         let Some(script) = self.script.as_mut().filter(changed) else { return Poll::Pending };
-        script.is_held = !script.is_held;
-        let held = Event::Held(script.id, script.is_held);
+        script.is_paused = !script.is_paused;
+        let held = Event::Paused(script.id, script.is_paused);
         self.report(held);
         Poll::Ready(())
     }

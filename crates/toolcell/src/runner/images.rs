@@ -43,14 +43,18 @@ impl Images {
 /// Returns the image's MIME type, or why a model API would refuse the image. Only the header is
 /// parsed and no pixels are decoded, so a hostile image is cheap to check.
 fn mime_type(data: &[u8]) -> Result<&'static str, String> {
-    let (name, end): (_, &[u8]) = match imagesize::image_type(data) {
-        Ok(ImageType::Png) => ("image/png", b"IEND"),
-        Ok(ImageType::Jpeg) => ("image/jpeg", b"\xff\xd9"),
-        Ok(ImageType::Gif) => ("image/gif", b";"),
-        Ok(ImageType::Webp) => ("image/webp", b"WEBP"),
+    let last = |marker: &[u8]| data.windows(marker.len()).rposition(|bytes| bytes == marker);
+    let (name, has_end) = match imagesize::image_type(data) {
+        Ok(ImageType::Png) => ("image/png", last(b"IEND").is_some()),
+        // An embedded thumbnail has an end marker too, so the marker must follow the last scan.
+        Ok(ImageType::Jpeg) => ("image/jpeg", last(b"\xff\xd9") > last(b"\xff\xda")),
+        Ok(ImageType::Gif) => ("image/gif", last(b"\0;").is_some()),
+        Ok(ImageType::Webp) => {
+            let length = data[4..].first_chunk().map(|length| u32::from_le_bytes(*length));
+            ("image/webp", length.is_some_and(|length| length as usize + 8 <= data.len()))
+        }
         _ => return Err("it is not a PNG, JPEG, GIF or WebP".into()),
     };
-    let has_end = data.windows(end.len()).rev().any(|bytes| bytes == end);
     let size = imagesize::blob_size(data).ok().filter(|_| has_end);
     match size.ok_or("it is cut short, as a file is until it is closed")? {
         size if size.width.max(size.height) > IMAGE_SIDE_LIMIT => Err(format!(

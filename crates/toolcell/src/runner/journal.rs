@@ -52,14 +52,14 @@ enum LogFile {
         held: Vec<u8>,
     },
     Open(PathBuf, File),
-    Lacking(String),
+    Unavailable(String),
 }
 
 impl Journal {
     /// Keeps a tail and, up to the settings' `log_limit`, appends all output to the file.
     pub fn new(settings: &Settings, file: Option<File>) -> Self {
         let open = |file| LogFile::Open(PathBuf::new(), file);
-        Self::with(settings, file.map_or(LogFile::Lacking(String::new()), open))
+        Self::with(settings, file.map_or(LogFile::Unavailable(String::new()), open))
     }
 
     /// Makes a journal that opens its file only when [`Self::log`] is called or the output exceeds
@@ -119,7 +119,7 @@ impl Journal {
     /// Adds a line to the log, but not to the tail or the unread text.
     pub(crate) fn note(&self, line: &str) {
         let Contents { log, output_limit, .. } = &mut *self.0.lock();
-        log.push(log.on_its_own(line).as_bytes(), *output_limit);
+        log.push(log.as_own_line(line).as_bytes(), *output_limit);
     }
 
     /// The new plain text of stdout and of stderr since the last call of this method.
@@ -178,7 +178,7 @@ impl Contents {
 
 impl Log {
     fn open(&mut self) -> Result<PathBuf, String> {
-        self.file = match mem::replace(&mut self.file, LogFile::Lacking(String::new())) {
+        self.file = match mem::replace(&mut self.file, LogFile::Unavailable(String::new())) {
             LogFile::Unopened { open, held } => open()
                 .and_then(|(path, mut file)| {
                     if self.is_pinned {
@@ -186,12 +186,12 @@ impl Log {
                     }
                     file.write_all(&held).map(|()| LogFile::Open(path, file))
                 })
-                .unwrap_or_else(|error| LogFile::Lacking(error.to_string())),
+                .unwrap_or_else(|error| LogFile::Unavailable(error.to_string())),
             file => file,
         };
         match &self.file {
             LogFile::Open(path, _) => Ok(path.clone()),
-            LogFile::Lacking(cause) => Err(cause.clone()),
+            LogFile::Unavailable(cause) => Err(cause.clone()),
             LogFile::Unopened { .. } => unreachable!("it was opened above"),
         }
     }
@@ -214,12 +214,12 @@ impl Log {
         }
     }
 
-    fn on_its_own(&self, line: &str) -> String {
+    fn as_own_line(&self, line: &str) -> String {
         format!("{}{line}\n", if self.is_mid_line { "\n" } else { "" })
     }
 
     fn write_line(&mut self, line: &str) {
-        self.write(self.on_its_own(line).as_bytes());
+        self.write(self.as_own_line(line).as_bytes());
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -228,10 +228,10 @@ impl Log {
             LogFile::Unopened { held, .. } => held.extend(bytes),
             LogFile::Open(_, file) => {
                 if let Err(error) = file.write_all(bytes) {
-                    self.file = LogFile::Lacking(error.to_string());
+                    self.file = LogFile::Unavailable(error.to_string());
                 }
             }
-            LogFile::Lacking(_) => {}
+            LogFile::Unavailable(_) => {}
         }
     }
 }

@@ -144,7 +144,7 @@ impl Watch {
 }
 
 /// The length in bytes of an incomplete or invalid UTF-8 sequence at the end of `bytes`.
-pub fn torn_end(bytes: &[u8]) -> usize {
+pub fn incomplete_utf8_len(bytes: &[u8]) -> usize {
     bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len())
 }
 
@@ -189,7 +189,7 @@ impl Capture {
             return String::from_utf8_lossy(&[&self.head[..], &tail].concat()).into_owned();
         }
         // A character that was split by the omission is left out entirely.
-        let torn_head = torn_end(&self.head);
+        let torn_head = incomplete_utf8_len(&self.head);
         let torn_tail = tail.iter().take(3).take_while(|byte| *byte & 0xc0 == 0x80).count();
         format!(
             "{}\n[... {} bytes omitted ({}) ...]\n{}",

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::mem;
 
-use super::output::torn_end;
+use super::output::incomplete_utf8_len;
 
 /// An unfinished line of more than this many bytes is passed on in pieces, to bound memory.
 const LONGEST_LINE: usize = 1 << 16;
@@ -40,7 +40,7 @@ impl PlainText {
         let whole = match ends {
             Some(last) => had + last + 1,
             None if self.line.len() <= LONGEST_LINE => return String::new(),
-            None => self.line.len() - torn_end(&self.line),
+            None => self.line.len() - incomplete_utf8_len(&self.line),
         };
         let rest = self.line.split_off(whole);
         let whole = mem::replace(&mut self.line, rest);

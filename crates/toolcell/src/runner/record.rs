@@ -88,7 +88,7 @@ impl Record {
 
     /// Ready once the listener has taken all output so far.
     pub fn poll_streamed(&mut self, cx: &mut Context) -> Poll<()> {
-        poll_hand_over(&mut self.listener, &mut self.backlog, cx)
+        poll_send_backlog(&mut self.listener, &mut self.backlog, cx)
     }
 
     /// Delivers the result. The `hints` follow the verdict's own notes.
@@ -109,7 +109,7 @@ impl Record {
         {
             let (mut listener, mut backlog) = (self.listener, self.backlog);
             executor.spawn(std::future::poll_fn(move |cx| {
-                poll_hand_over(&mut listener, &mut backlog, cx)
+                poll_send_backlog(&mut listener, &mut backlog, cx)
             }));
         }
         let result = ExecResult {
@@ -130,7 +130,7 @@ impl Record {
     }
 }
 
-fn poll_hand_over(
+fn poll_send_backlog(
     listener: &mut Option<PollSender<Output>>,
     backlog: &mut VecDeque<Output>,
     cx: &mut Context,

@@ -15,7 +15,7 @@ use super::signature::{parameter_notes, parameters, signature};
 /// The name of toolcell's own tool. Catalogs leave it out, so that a script cannot start scripts.
 pub const OWN_TOOL: &str = "code_execution";
 /// How many tools a search describes.
-const FOUND: usize = 8;
+const DESCRIBED_MATCHES: usize = 8;
 
 /// The keywords and builtins of every supported Python, and the globals of a script.
 static RESERVED: LazyLock<HashSet<&str>> =
@@ -93,10 +93,11 @@ impl Catalog {
     /// from the preferred name instead of the tool's exact name.
     pub fn named(tools: impl IntoIterator<Item = (String, Tool)>) -> Self {
         let tools = tools.into_iter().filter(|(_, tool)| tool.name != OWN_TOOL);
-        let tools: BTreeMap<_, _> =
-            tools.map(|(wish, tool)| (tool.name.clone(), (wish, tool))).collect();
-        let entry = |(wish, tool): (String, _)| Entry {
-            function: python_name(&wish),
+        let tools: BTreeMap<_, _> = tools
+            .map(|(preferred_name, tool)| (tool.name.clone(), (preferred_name, tool)))
+            .collect();
+        let entry = |(preferred_name, tool): (String, _)| Entry {
+            function: python_name(&preferred_name),
             tool,
             checker: OnceLock::new(),
         };
@@ -177,8 +178,8 @@ impl Catalog {
         let index = entries.index.get_or_init(|| Index::new(tools.iter().map(|e| &e.tool)));
         let found = index.search(query);
         let mut found = found.iter().map(|place| &tools[*place]);
-        let mut parts: Vec<_> = found.by_ref().take(FOUND).map(indented).collect();
-        match names(&mut found.take(3 * FOUND)) {
+        let mut parts: Vec<_> = found.by_ref().take(DESCRIBED_MATCHES).map(indented).collect();
+        match names(&mut found.take(3 * DESCRIBED_MATCHES)) {
             _ if parts.is_empty() => parts.push(format!(
                 "None of the {} tools matches. Try other words, or an empty query for all names.",
                 tools.len()

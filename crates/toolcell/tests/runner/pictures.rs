@@ -121,12 +121,18 @@ display(open('a.png', 'rb').read(3000))";
 #[tokio::test]
 async fn without_pillow_an_image_that_does_not_fit_is_left_out_with_a_note() {
     let session = Session::new();
-    let setup = "import sys, PIL.Image
+    let setup = "import random, sys, PIL.Image
 for ending in 'png', 'jpg', 'gif', 'webp':
     for side in 2000, 2001: PIL.Image.new('RGB', (2, side)).save(f'{side}.{ending}')
+    # The comment holds what ends a GIF and a JPEG, as pixels and thumbnails can.
+    noise = PIL.Image.frombytes('L', (99, 99), random.Random(1).randbytes(99 * 99))
+    noise.save(f'noise.{ending}', comment=b';\\xff\\xd9')
 sys.modules['PIL'] = None";
     session.ok(setup).await;
     for ending in ["png", "jpg", "gif", "webp"] {
+        let half = session.run(&format!("display(open('noise.{ending}', 'rb').read(900))")).await;
+        assert!(half.images.is_empty());
+        assert_contains(&half.stderr, "cut short");
         let result = session.run(&format!("display('2000.{ending}', '2001.{ending}')")).await;
         assert_eq!(Vec::from_iter(result.images.iter().map(size)), [(2, 2000)]);
         assert_contains(&result.stderr, "An image was not shown: it is 2 by 2001 pixels");

@@ -52,8 +52,9 @@ fn answer(listener: &OwnedFd, template: Pid, scope: &Scope) {
         || unsafe { libc::ioctl(listener, libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &call.id) } == 0;
 
     let (number, arguments) = (call.data.nr.into(), call.data.args);
-    let reach = |target: u64| {
-        reach(template, call.pid, target as i32).map(|()| libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)
+    let check_target = |target: u64| {
+        check_target(template, call.pid, target as i32)
+            .map(|()| libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE)
     };
     let verdict = match number {
         libc::SYS_kill
@@ -64,8 +65,8 @@ fn answer(listener: &OwnedFd, template: Pid, scope: &Scope) {
         | libc::SYS_prlimit64
         | libc::SYS_sched_setaffinity
         | libc::SYS_sched_setparam
-        | libc::SYS_sched_setscheduler => reach(arguments[0]),
-        libc::SYS_setpriority | libc::SYS_ioprio_set => reach(arguments[1]),
+        | libc::SYS_sched_setscheduler => check_target(arguments[0]),
+        libc::SYS_setpriority | libc::SYS_ioprio_set => check_target(arguments[1]),
         _ => metadata::change(call.pid, number, arguments, scope, still_waits).map(|()| 0),
     };
     let error = verdict.err().map_or(0, |errno| -errno.raw_os_error());
@@ -76,7 +77,7 @@ fn answer(listener: &OwnedFd, template: Pid, scope: &Scope) {
 }
 
 /// Whether the caller may act on a process, a thread or, if negative, a process group.
-fn reach(template: Pid, caller: Pid, target: i32) -> Result<(), Errno> {
+fn check_target(template: Pid, caller: Pid, target: i32) -> Result<(), Errno> {
     // A target of 0 is the caller or its own process group. That group holds only the runner's
     // processes, because each runner has a Unix session to itself.
     if target == 0 || target == caller as i32 {

@@ -20,7 +20,7 @@ use crate::linux::descriptors::Reservation;
 use crate::linux::process_tree::Member;
 use crate::settings::Settings;
 use crate::workspace::{Home, Identity};
-use rollback::Paused;
+use rollback::PausedCopy;
 
 /// A handle to an interpreter process. Dropping the handle kills the process, its descendants and
 /// its copy.
@@ -29,7 +29,7 @@ pub struct Interpreter {
     /// The read ends of the standard output and error pipes, until the runner takes them.
     pub pipes: Option<[PipeReader; 2]>,
     process: Member,
-    copy: Option<Paused>,
+    copy: Option<PausedCopy>,
     /// The id of the Unix session that the original interpreter began. All its copies stay in it.
     session: Pid,
     /// The descriptors of the guest's event loop.
@@ -134,7 +134,7 @@ impl Interpreter {
 
     /// Whether the folders of `home` are still the ones that the interpreter is confined to, and
     /// have not been removed or replaced.
-    pub fn is_at(&self, home: &Home) -> bool {
+    pub fn has_same_folders(&self, home: &Home) -> bool {
         home.visit() == self.folders
     }
 

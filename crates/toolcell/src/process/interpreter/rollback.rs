@@ -14,7 +14,7 @@ use crate::linux::process_tree::Member;
 use crate::linux::usage;
 use crate::settings::Settings;
 
-pub struct Paused {
+pub struct PausedCopy {
     pub process: Member,
     channel: Channel,
     readers: Vec<Reader>,
@@ -40,7 +40,7 @@ impl Interpreter {
     /// After [`Self::kill`], lets the copy take over as the interpreter, and forks a new copy of
     /// it.
     pub async fn restore(&mut self, settings: &Settings) -> Result<Fallback, Death> {
-        let Paused { process, channel, readers } = self.copy.take().ok_or(Death::CopyGone)?;
+        let PausedCopy { process, channel, readers } = self.copy.take().ok_or(Death::CopyGone)?;
         process.set_paused(false);
         let mut stopped = std::mem::replace(&mut self.process, process);
         (self.channel, self.broken) = (channel, false);
@@ -76,11 +76,11 @@ impl Interpreter {
     async fn wait_for_threads(&mut self) -> Result<Threads, Death> {
         let (began, mut pause) = (Instant::now(), Duration::ZERO);
         let mut threads = Threads::of(self.process.pid);
-        let hopeless = threads.others.iter().any(|(thread, stat)| {
+        let has_lasting_thread = threads.others.iter().any(|(thread, stat)| {
             self.lasting_threads.contains(thread)
                 && (stat.asleep || self.python_threads.contains_key(thread))
         });
-        while !hopeless && threads.may_end(began) {
+        while !has_lasting_thread && threads.may_end(began) {
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
@@ -92,7 +92,7 @@ impl Interpreter {
             }
             threads = Threads::of(self.process.pid);
         }
-        if !hopeless {
+        if !has_lasting_thread {
             self.lasting_threads = threads.others.iter().map(|(thread, _)| *thread).collect();
         }
         for (thread, stat) in &mut threads.others {
@@ -130,7 +130,7 @@ impl Interpreter {
             return Ok(Fallback::None(obstacle));
         }
         self.reserved.keep(0);
-        self.copy = Some(Paused { process, channel, readers });
+        self.copy = Some(PausedCopy { process, channel, readers });
         Ok(Fallback::Copy)
     }
 

@@ -57,7 +57,7 @@ pub async fn launch(
         Err(failure) => Err(failure),
         Ok(configured) => {
             // From now on the template watches the host, and cleans up after its death.
-            program.cut_lifeline();
+            program.disarm_lifeline();
             Ok((program, channel, configured))
         }
     }
@@ -99,7 +99,7 @@ async fn early_exit(mut program: Program) -> StartFailure {
     match status.and_then(|status| status.code()) {
         Some(TOO_OLD) => StartFailure::PythonTooOld(stderr),
         Some(NOT_GLIBC) => StartFailure::PythonOnMusl,
-        _ if !process_tree::can_follow(std::process::id()) => StartFailure::NoChildrenList,
+        _ if !process_tree::can_list_children(std::process::id()) => StartFailure::NoChildrenList,
         _ => StartFailure::Exited { status, stderr },
     }
 }
