@@ -46,9 +46,6 @@ _known: weakref.WeakKeyDictionary[object, dict[bool, Signature]] = weakref.WeakK
 
 
 def of_function(function: Callable[..., Any]) -> Signature:
-    inner = function.func if isinstance(function, functools.partial) else function
-    if not inspect.isroutine(inner):
-        raise TypeError(f"a tool is a function, a Tool or McpServers, not {function!r}")
     # The same method of every agent has the same signature.
     key = getattr(function, "__func__", function)
     try:
@@ -56,11 +53,14 @@ def of_function(function: Callable[..., Any]) -> Signature:
     except TypeError:  # Some built-in routines take no weak reference.
         known = {}
     if (is_bound := key is not function) not in known:
-        known[is_bound] = _read(function, inner)
+        known[is_bound] = _read(function)
     return known[is_bound]
 
 
-def _read(function: Callable[..., Any], inner: Any) -> Signature:
+def _read(function: Callable[..., Any]) -> Signature:
+    inner = function.func if isinstance(function, functools.partial) else function
+    if not inspect.isroutine(inner):
+        raise TypeError(f"a tool is a function, a Tool or McpServers, not {function!r}")
     import pydantic  # It takes longer to import than all the rest.
 
     name = inner.__name__

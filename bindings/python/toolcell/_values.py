@@ -7,6 +7,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+# `json.loads` would first look for white space, which the library does not write.
+_decode = json.JSONDecoder().raw_decode
+
 
 @dataclass(frozen=True, slots=True)
 class Media:
@@ -103,11 +106,11 @@ def _result(fields: dict[str, Any], blobs: list[bytes]) -> ExecResult:
 
 
 def read_result(text: str, blobs: list[bytes]) -> ExecResult:
-    return _result(json.loads(text), blobs)
+    return _result(_decode(text)[0], blobs)
 
 
 def read_reply(text: str, blobs: list[bytes]) -> Reply:
-    fields = json.loads(text)
+    fields = _decode(text)[0]
     fields["images"] = _images(fields["images"], blobs)
     fields["files"] = [WorkspaceFile(**file) for file in fields["files"]]
     fields["result"] = fields["result"] and _result(fields["result"], blobs)
