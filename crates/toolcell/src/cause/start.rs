@@ -7,7 +7,7 @@ use std::process::ExitStatus;
 use rustix::process::{Resource, getrlimit};
 use toolcell_protocol::{Failure, Operation};
 
-use super::{ChannelError, Obstacle, Source, describe_exit};
+use super::{ChannelError, Death, Obstacle, Source, describe_exit};
 use crate::settings::{Setting, SettingError, Settings};
 use crate::units::seconds;
 
@@ -157,7 +157,7 @@ impl StartFailure {
             Self::Channel(ChannelError::Closed) => {
                 "python runtime exited before becoming ready".into()
             }
-            Self::Channel(error) => format!("python runtime was killed, because {error}"),
+            Self::Channel(error) => Death::Channel(error.clone()).describe(settings),
             Self::NotReady => format!(
                 "python runtime did not become ready within {} ({})",
                 seconds(settings.start_timeout),

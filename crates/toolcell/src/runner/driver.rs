@@ -146,21 +146,21 @@ impl Driver {
                     }
                     _ => false,
                 };
-                let action = state.lifecycle.poll(Instant::now(), is_ready);
-                if has_lost_folders {
+                match state.lifecycle.poll(Instant::now(), is_ready) {
+                    Some(action) => {
+                        drop(state);
+                        self.act(action);
+                    }
                     // The interpreter's sandbox covers only the folders that were removed, and
                     // would deny access to new ones, so the interpreter is replaced.
-                    let died = Event::Died(self.interpreter, Death::FoldersRemoved);
-                    state.lifecycle.handle(died, Instant::now());
-                }
-                let Some(action) = action else {
-                    if has_lost_folders {
-                        continue;
+                    None if has_lost_folders => {
+                        drop(state);
+                        self.died(Death::FoldersRemoved);
                     }
-                    break (!state.lifecycle.is_disposed()).then(|| state.lifecycle.deadline());
-                };
-                drop(state);
-                self.act(action);
+                    None => {
+                        break (!state.lifecycle.is_disposed()).then(|| state.lifecycle.deadline());
+                    }
+                }
             };
             let Some(deadline) = deadline else { break };
             self.set_timer(timer.as_mut(), deadline);

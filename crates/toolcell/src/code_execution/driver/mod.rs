@@ -138,7 +138,7 @@ impl Driver {
         tools: Arc<dyn Tools>,
     ) -> ModelReply {
         let input = Input::parse(input);
-        self.event(|state| state.begin(call, &input, now()));
+        self.event(|state| state.begin(call, &input, Instant::now()));
         let mut launch = match input {
             Ok(Input::Run { code, background, time_limit, .. }) => {
                 Some(Launch::new(code, background, time_limit, tools, &self.pool.settings))
@@ -149,7 +149,7 @@ impl Driver {
         let mut old_runner = None;
         loop {
             let changed = self.changed.notified();
-            match self.with_state(|state| state.step(call, now())) {
+            match self.with_state(|state| state.step(call, Instant::now())) {
                 Step::Wait(None) => changed.await,
                 Step::Wait(Some(deadline)) => {
                     tokio::time::timeout_at(deadline.into(), changed).await.ok();
@@ -193,9 +193,4 @@ impl Driver {
         Runner::new(&self.pool, self.tools.clone(), options, role)
             .map_err(|error| Refusal::NoRunner(error.to_string()))
     }
-}
-
-/// The timers' clock, which a test can pause.
-fn now() -> Instant {
-    tokio::time::Instant::now().into_std()
 }

@@ -1,6 +1,6 @@
 //! Gathers what the renderer needs for a reply, and puts the reply together.
 
-use super::{Locked, now};
+use super::Locked;
 use crate::code_execution::state::{Answer, CallId, Heading, News, Script};
 use crate::code_execution::text::{self, Ended, Log, Output, View};
 use crate::code_execution::types::ModelReply;
@@ -11,7 +11,7 @@ pub fn view<'a>(script: &'a Script, journal: &'a Journal, settings: &Settings) -
         Ok(path) => Log::File { path, is_full: journal.is_full() },
         Err(cause) => Log::Missing(cause),
     });
-    View { script, elapsed: now() - script.began, log, spelling: settings.spelling }
+    View { script, elapsed: script.began.elapsed(), log, spelling: settings.spelling }
 }
 
 fn take_output(journal: &Journal) -> Output {
@@ -66,7 +66,7 @@ impl Locked {
     fn list(&self) -> String {
         let running = self.state.running().map(|script| {
             let calls = self.handles[&script.id].events.calls();
-            text::running_summary(script, now() - script.began, calls)
+            text::running_summary(script, script.began.elapsed(), calls)
         });
         text::list(running.collect(), self.state.reported())
     }

@@ -1,11 +1,11 @@
 //! Starts one script, and follows it to its end.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::Instrument;
 
-use super::{Driver, Locked, now};
+use super::{Driver, Locked};
 use crate::code_execution::events::ScriptEvents;
 use crate::code_execution::files::Snapshot;
 use crate::code_execution::state::{CallId, Fate, Refusal, Script, ScriptId};
@@ -72,7 +72,7 @@ impl Driver {
         let own_runner = id.is_background.then(|| self.new_runner(locked, Role::Background));
         let own_runner = own_runner.transpose()?;
 
-        let script = Script::new(id, text::title(&code), now());
+        let script = Script::new(id, text::title(&code), Instant::now());
         let logs = self.logs.clone();
         let open_log = Box::new(move || logs.create(&id.to_string()));
         let journal = Journal::on_demand(&self.pool.settings, open_log);

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::Driver;
 use super::reply::view;
-use super::{Driver, now};
 use crate::code_execution::pacer::Pacer;
 use crate::code_execution::state::{Script, ScriptId};
 use crate::code_execution::text;
 use crate::code_execution::types::Wake;
+use crate::units::milliseconds_since;
 use crate::{Journal, WakeHandler, WakeRequest};
 
 impl Driver {
@@ -48,7 +49,7 @@ impl Driver {
             text,
             payload: Some(payload),
             line: Some(line),
-            elapsed_ms: (now() - script.began).as_secs_f64() * 1000.0,
+            elapsed_ms: milliseconds_since(script.began),
         })
         .await
     }
