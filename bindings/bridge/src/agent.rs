@@ -1,100 +1,62 @@
-//! A `CodeExecution` whose replies go to a mailbox.
+//! A `CodeExecution` whose wakes, progress and replies go to listeners.
 
 use std::future::poll_fn;
-use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use serde_json::Value;
-use toolcell::{CodeExecution, CodeExecutionOptions, ModelReply, PendingCall, Turn};
+use toolcell::{CodeExecution, CodeExecutionOptions, PendingCall, SettingKind, Turn};
 
-use crate::engine::{self, Done, Engine};
-use crate::runner::{json, take_data};
-use crate::{Kind, Ticket, Toolset, settings};
+use crate::event::json;
+use crate::mailbox::Ticket;
+use crate::{Engine, Error, Event, Listener, Outcome, Toolset, engine};
 
-/// One agent's tool. It dereferences to the library's `CodeExecution`.
-pub struct Agent {
-    tool: CodeExecution,
+/// The ticket of an agent's latest call, which gets the wakes and progress of all its scripts.
+type Latest<L> = Mutex<Arc<Ticket<L>>>;
+
+/// One agent's tool.
+pub struct Agent<L> {
+    /// The library's tool. Calls go through [`Request::Call`](crate::Request::Call).
+    pub tool: CodeExecution,
     tools: Arc<Toolset>,
-    listener: Arc<Mutex<Weak<Ticket>>>,
-    /// Keeps `listener` alive until `dispose`. Each script also holds it, to post its last event.
-    held_listener: Mutex<Option<Arc<Ticket>>>,
-    engine: Arc<Engine>,
+    /// Only the agent's scripts hold it strongly. A listener refers to its agent, so an idle agent
+    /// that held one could never be collected.
+    latest: Arc<Mutex<Weak<Latest<L>>>>,
 }
 
-impl Deref for Agent {
-    type Target = CodeExecution;
-
-    fn deref(&self) -> &Self::Target {
-        &self.tool
-    }
+/// The library's options, as a package has them.
+#[expect(missing_docs)]
+pub struct AgentOptions {
+    pub label: String,
+    pub workspace: Option<PathBuf>,
+    /// In seconds.
+    pub default_wait: Option<f64>,
+    pub wants_wakes: bool,
+    pub wants_progress: bool,
 }
 
-/// A call that has not been answered.
-#[derive(Default)]
-pub struct CallHandle {
-    call: Mutex<Option<PendingCall>>,
-    task: AtomicWaker,
-}
-
-impl CallHandle {
-    /// Drops the pending call at once, which aborts its foreground script. The request then fails.
-    pub fn cancel(&self) {
-        drop(self.call.lock().take());
-        self.task.wake();
-    }
-}
-
-impl Agent {
-    /// Wakes and events are posted only if they are wanted.
-    pub fn new(
-        engine: &Arc<Engine>,
-        tools: Arc<Toolset>,
-        label: String,
-        workspace: Option<PathBuf>,
-        default_wait: Option<f64>,
-        [wants_wakes, wants_events]: [bool; 2],
-    ) -> Result<Self, String> {
-        let listener = Arc::<Mutex<Weak<Ticket>>>::default();
-        let (woken, told) = (listener.clone(), listener.clone());
-        let tell = move |event| {
-            told.lock()
-                .upgrade()
-                .iter()
-                .for_each(|to| to.post(Kind::Event, json(&event), Vec::new()))
-        };
+impl<L: Listener> Agent<L> {
+    /// The caller must keep the engine for as long as it uses the agent.
+    pub fn new(engine: &Engine, tools: Arc<Toolset>, options: AgentOptions) -> Result<Self, Error> {
+        let latest = Arc::<Mutex<Weak<Latest<L>>>>::default();
+        let shared = latest.clone();
+        let ticket = move || shared.lock().upgrade().map(|latest| latest.lock().clone());
+        let on_wake = options.wants_wakes.then(|| Ticket::wake_handler(ticket.clone()));
+        let tell =
+            move |event| ticket().iter().for_each(|to| to.post(Event::Progress(json(&event))));
         let options = CodeExecutionOptions {
-            label,
-            workspace: engine::workspace(workspace)?,
-            default_wait: default_wait.map(settings::duration).transpose()?,
-            on_wake: wants_wakes.then(|| Ticket::waker(move || woken.lock().upgrade())),
-            on_event: wants_events.then(|| Arc::new(tell) as _),
+            label: options.label,
+            workspace: engine::workspace(options.workspace)?,
+            default_wait: options.default_wait.map(SettingKind::duration).transpose()?,
+            on_wake,
+            on_event: options.wants_progress.then(|| Arc::new(tell) as _),
         };
-        let tool = engine.runtime.code_execution(tools.with(None), options);
-        Ok(Self {
-            tool: tool.map_err(|error| error.to_string())?,
-            tools,
-            listener,
-            held_listener: Mutex::default(),
-            engine: engine.clone(),
-        })
-    }
-
-    /// Posts all later wakes and events under this ticket.
-    pub fn listen(&self, ticket: Arc<Ticket>) {
-        *self.listener.lock() = Arc::downgrade(&ticket);
-        *self.held_listener.lock() = Some(ticket);
-    }
-
-    /// Disposes of the tool and releases its listener. The host's hooks often refer to the tool, and
-    /// would otherwise keep it from being collected.
-    pub fn dispose(&self) {
-        self.tool.dispose();
-        self.held_listener.lock().take();
+        let tool = engine.runtime.code_execution(tools.with::<L, _>(None, ()), options)?;
+        Ok(Self { tool, tools, latest })
     }
 
     /// The tool's definition, as JSON.
@@ -102,38 +64,47 @@ impl Agent {
         json(self.tool.definition())
     }
 
-    /// Answers the model's input. The ticket lasts until any script that this call starts has ended,
-    /// because that script's tool calls are posted under it.
-    pub fn call(&self, input: String, turn: Option<&Turn>, ticket: Arc<Ticket>) -> Arc<CallHandle> {
-        let mut tools = self.tools.with(Some(ticket.clone()));
-        tools.listener = self.held_listener.lock().clone();
-        let (input, tools) = (Value::String(input), Arc::new(tools));
-        let call = match turn {
-            Some(turn) => turn.call_with(input, tools),
-            None => self.tool.call_with(input, tools),
+    pub(crate) fn call(
+        &self,
+        input: String,
+        turn: Option<&Turn>,
+        ticket: &Arc<Ticket<L>>,
+    ) -> Arc<PendingReply> {
+        let latest = {
+            let mut weak = self.latest.lock();
+            let latest = weak.upgrade().unwrap_or_else(|| Arc::new(Mutex::new(ticket.clone())));
+            (*weak, *latest.lock()) = (Arc::downgrade(&latest), ticket.clone());
+            latest
         };
-        let handle = Arc::new(CallHandle { call: Mutex::new(Some(call)), ..CallHandle::default() });
-        let held = handle.clone();
-        self.engine.spawn(
-            ticket,
-            poll_fn(move |cx| {
-                held.task.register(cx.waker());
-                let mut call = held.call.lock();
-                let Some(pending) = call.as_mut() else {
-                    return Poll::Ready(Err("cancelled".into()));
-                };
-                let reply = std::task::ready!(pending.poll_unpin(cx));
-                *call = None;
-                Poll::Ready(Ok(describe(reply)))
-            }),
-        );
-        handle
+        let tools = Arc::new(self.tools.with(Some(ticket.clone()), latest));
+        let call = match turn {
+            Some(turn) => turn.call_with(Value::String(input), tools),
+            None => self.tool.call_with(Value::String(input), tools),
+        };
+        Arc::new(PendingReply { call: Mutex::new(Some(call)), task: AtomicWaker::new() })
     }
 }
 
-/// The result's images are the last of the reply's, so their data is sent once.
-fn describe(mut reply: ModelReply) -> Done {
-    reply.result.iter_mut().for_each(|result| drop(take_data(&mut result.images)));
-    let data = take_data(&mut reply.images);
-    (json(reply), data)
+/// A call that the host's thread can cancel while the library's thread waits for it.
+pub(crate) struct PendingReply {
+    call: Mutex<Option<PendingCall>>,
+    task: AtomicWaker,
+}
+
+impl PendingReply {
+    /// Drops the call at once, which aborts its foreground script.
+    pub fn cancel(&self) {
+        drop(self.call.lock().take());
+        self.task.wake();
+    }
+
+    pub fn wait(self: Arc<Self>) -> impl Future<Output = Result<Outcome, Error>> {
+        poll_fn(move |cx| {
+            self.task.register(cx.waker());
+            let mut call = self.call.lock();
+            let reply = ready!(call.as_mut().ok_or(Error::Cancelled)?.poll_unpin(cx));
+            *call = None;
+            Poll::Ready(Ok(Outcome::Reply(reply)))
+        })
+    }
 }

@@ -7,23 +7,23 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use serde_json::{Map, Value};
 use tokio::runtime::Handle;
 use tokio_util::sync::{CancellationToken, DropGuard};
-use toolcell::{Runtime, Spelling, Workspace};
+use toolcell::{Runner, RunnerOptions, Runtime, Spelling, Workspace};
 use toolcell_mcp::{Config, Globs, Servers};
 
-use crate::{Kind, Ticket, exit, settings};
+use crate::mailbox::Ticket;
+use crate::request::Task;
+use crate::{Error, Event, Listener, exit, settings};
 
-/// A runtime on a thread of its own. The thread ends once the engine and its runners are dropped.
+/// A runtime on a thread of its own. The thread ends once the engine is dropped and its requests
+/// are done.
 pub struct Engine {
     pub(crate) runtime: Runtime,
     executor: Handle,
     servers: Arc<Mutex<Vec<Servers>>>,
     _running: DropGuard,
 }
-
-pub(crate) type Done = (String, Vec<Vec<u8>>);
 
 async fn close(runtime: Runtime, servers: Arc<Mutex<Vec<Servers>>>) {
     runtime.close().await;
@@ -32,11 +32,10 @@ async fn close(runtime: Runtime, servers: Arc<Mutex<Vec<Servers>>>) {
 }
 
 impl Engine {
-    /// An error begins with the name of the setting that is wrong.
-    pub fn new(settings: &str, spelling: Spelling) -> Result<Arc<Self>, String> {
+    /// `settings` is a JSON object, with the names and units of this spelling.
+    pub fn new(settings: &str, spelling: Spelling) -> Result<Arc<Self>, Error> {
         let settings = settings::parse(settings, spelling)?;
-        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-        let executor = executor.map_err(|error| error.to_string())?;
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let runtime = {
             let _within = executor.enter();
             Runtime::new(settings)
@@ -56,88 +55,41 @@ impl Engine {
             });
             exit::unregister();
         };
-        let thread = std::thread::Builder::new().name("toolcell".into());
-        let thread = thread.spawn(work).map_err(|error| error.to_string())?;
+        let thread = std::thread::Builder::new().name("toolcell".into()).spawn(work)?;
         exit::register(engine.runtime.clone(), engine.executor.clone(), thread.thread().id());
         Ok(Arc::new(engine))
     }
 
-    /// Runs the work on the engine's thread and posts its outcome. The thread lasts until then.
-    pub(crate) fn spawn(
-        self: &Arc<Self>,
-        ticket: Arc<Ticket>,
-        work: impl Future<Output = Result<Done, String>> + Send + 'static,
-    ) {
+    /// The runner has no tools of its own, as each script brings them. The caller must keep the
+    /// engine for as long as it uses the runner.
+    pub fn runner(&self, label: String, folder: Option<PathBuf>) -> Result<Runner, Error> {
+        let options = RunnerOptions { label, workspace: workspace(folder)? };
+        Ok(self.runtime.runner_with(toolcell::Functions::new(), options)?)
+    }
+
+    /// Runs the task on the engine's thread and posts its outcome. The thread lasts until then.
+    pub(crate) fn spawn<L: Listener>(self: &Arc<Self>, task: Task, ticket: Arc<Ticket<L>>) {
         let engine = self.clone();
         self.executor.spawn(async move {
-            let done = AssertUnwindSafe(work).catch_unwind().await;
-            match done.unwrap_or(Err("toolcell has a bug, and panicked".into())) {
-                Ok((text, blobs)) => ticket.post(Kind::Done, text, blobs),
-                Err(cause) => ticket.post(Kind::Failed, cause, Vec::new()),
-            }
+            let done = AssertUnwindSafe(task).catch_unwind().await;
+            ticket.post_last(Event::Done(done.unwrap_or(Err(Error::Panicked)).into()));
             drop(engine);
         });
     }
 
-    /// Does file work off the host's loop.
-    pub fn spawn_blocking(
-        self: &Arc<Self>,
-        ticket: Arc<Ticket>,
-        work: impl FnOnce() -> std::io::Result<Done> + Send + 'static,
-    ) {
-        self.spawn(ticket, async {
-            tokio::task::spawn_blocking(work)
-                .await
-                .unwrap_or_else(|e| Err(e.into()))
-                .map_err(|e| e.to_string())
-        });
+    pub(crate) fn close(&self) -> impl Future<Output = ()> + use<> {
+        close(self.runtime.clone(), self.servers.clone())
     }
 
-    /// Starts Python and the spares.
-    pub fn start(self: &Arc<Self>, ticket: Arc<Ticket>) {
-        let runtime = self.runtime.clone();
-        self.spawn(ticket, async move {
-            runtime.start().await.map(|_| Done::default()).map_err(|error| error.to_string())
-        });
-    }
-
-    /// Ends every script and server.
-    pub fn close(self: &Arc<Self>, ticket: Arc<Ticket>) {
-        let closing = close(self.runtime.clone(), self.servers.clone());
-        self.spawn(ticket, async {
-            closing.await;
-            Ok(Done::default())
-        });
-    }
-
-    /// Starts the servers of an MCP configuration. Its result, once all have started or failed,
-    /// maps the names of those that failed to the cause.
-    pub fn servers(
-        self: &Arc<Self>,
-        path: PathBuf,
-        deny: Vec<String>,
-        ticket: Arc<Ticket>,
-    ) -> Result<Servers, String> {
-        let config =
-            Config::load(path).map_err(|error| format!("cannot use the configuration {error}"))?;
+    pub(crate) fn start_servers(&self, path: PathBuf, deny: Vec<String>) -> Result<Servers, Error> {
+        let config = Config { deny: Globs::new(deny), ..Config::load(path)? };
         let _within = self.executor.enter();
-        let servers =
-            Servers::start(Config { deny: Globs::new(deny), ..config }, self.runtime.settings());
+        let servers = Servers::start(config, self.runtime.settings());
         self.servers.lock().push(servers.clone());
-        let starting = servers.clone();
-        self.spawn(ticket, async move {
-            starting.wait().await;
-            let failures = starting.failures().map(|(name, cause)| (name.to_owned(), cause.into()));
-            Ok((Value::from(Map::from_iter(failures)).to_string(), Vec::new()))
-        });
         Ok(servers)
     }
 }
 
-pub(crate) fn workspace(path: Option<PathBuf>) -> Result<Option<Workspace>, String> {
-    let open = |path: PathBuf| {
-        Workspace::at(&path)
-            .map_err(|error| format!("cannot use the workspace {}: {error}", path.display()))
-    };
-    path.map(open).transpose()
+pub(crate) fn workspace(path: Option<PathBuf>) -> Result<Option<Workspace>, Error> {
+    path.map(|path| Workspace::at(&path).map_err(|error| Error::Workspace(path, error))).transpose()
 }

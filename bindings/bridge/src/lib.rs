@@ -1,22 +1,27 @@
 //! What the Python and Node packages share: the library on a thread of its own, and a mailbox.
 //!
-//! That thread never enters the host's language. It posts messages and notifies the host, which
-//! reads them in batches on its own event loop. So the host cannot exit in the midst of a callback.
-//!
-//! The host gives each request a ticket number, which every message about that request carries.
-//! Values cross as JSON text, with binary parts beside it.
+//! A package submits a [`Request`] together with a listener, which is an object of the host's
+//! language, and gets [`Event`]s for that listener. The library's thread never enters the host's
+//! language: it posts the events to a [`Mailbox`], which the host empties on its own event loop. So
+//! the host cannot exit in the midst of a callback.
 
 mod agent;
 mod engine;
+mod error;
+mod event;
+mod exec;
 mod exit;
 mod mailbox;
-mod runner;
+mod request;
 mod settings;
 mod tools;
 
-pub use agent::{Agent, CallHandle};
+pub use agent::{Agent, AgentOptions};
 pub use engine::Engine;
+pub use error::Error;
+pub use event::{Answer, Event, Outcome, Status, name_of};
+pub use exec::Script;
 pub use exit::close_all;
-pub use mailbox::{Kind, Mailbox, Message, Status, Ticket};
-pub use runner::{ExecRequest, Runner, json};
+pub use mailbox::{Listener, Mailbox};
+pub use request::{Request, Work};
 pub use tools::Toolset;

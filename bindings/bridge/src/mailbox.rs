@@ -1,93 +1,73 @@
-//! Messages for the host, and its answers.
+//! Holds events until the host's event loop takes them, and passes its answers back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use strum::{EnumString, IntoStaticStr};
 use tokio::sync::oneshot;
-use toolcell::{Call, Media, Reply, ToolError, WakeHandler};
+use toolcell::{Call, Reply, ToolError, WakeHandler};
 
-/// What a [`Message`] says. The host knows each kind by its name in snake case, and answers each
-/// message that has a `number`, unless that is cancelled.
-#[derive(Clone, Copy, Default, PartialEq, IntoStaticStr)]
-#[strum(serialize_all = "snake_case")]
-pub enum Kind {
-    /// The request's result, in `text` and `blobs`.
-    #[default]
-    Done,
-    /// The request failed, for the cause in `text`.
-    Failed,
-    /// The last message with this ticket. The host can forget the request.
-    Released,
-    /// A call of the tool `name`. The host must [`Mailbox::release`] it before its handler runs.
-    Call,
-    /// Nobody waits for the answer to this `number` any more.
-    Cancel,
-    /// A wake. A failure refuses it.
-    Wake,
-    /// An event of a `CodeExecution`.
-    Event,
-    /// Output on the stream `name`, in `blobs`. No more comes until it is answered.
-    Output,
-}
+use crate::event::{Answer, Event, json};
 
-/// How a handler of the host ended. The host gives its name in snake case.
-#[derive(Clone, Copy, EnumString)]
-#[strum(serialize_all = "snake_case")]
-pub enum Status {
-    /// It returned a result.
-    Ok,
-    /// It raised, or returned an error.
-    Failed,
-    /// It may have taken effect, but has no result that can be passed on.
-    Unanswered,
-}
-
-/// One message for the host. Each [`Kind`] says which fields it uses.
-#[derive(Default)]
-#[expect(missing_docs)]
-pub struct Message {
-    pub kind: Kind,
-    pub ticket: u32,
-    pub number: u32,
-    pub name: String,
-    pub text: String,
-    pub blobs: Vec<Vec<u8>>,
-}
-
-/// Events need no answer, so nothing else would bound them while the host's loop is blocked.
+/// Progress events need no answer, so nothing else would bound them while the host's loop is blocked.
 const MOST_UNREAD: usize = 100_000;
 
-type Answer = Result<Reply, ToolError>;
+/// An object of the host's language. Only the thread that empties the mailbox uses or drops it.
+pub trait Listener: Send + Sync + 'static {}
 
-/// The messages for one event loop of the host.
-pub struct Mailbox {
-    state: Mutex<State>,
+impl<L: Send + Sync + 'static> Listener for L {}
+
+/// The events for one event loop of the host.
+pub struct Mailbox<L> {
+    state: Mutex<State<L>>,
     notify: Box<dyn Fn() + Send + Sync>,
 }
 
-#[derive(Default)]
-struct State {
-    unread: Vec<Message>,
+struct State<L> {
+    unread: VecDeque<(Arc<L>, Event)>,
     awaited: HashMap<u32, (Option<Arc<Call>>, oneshot::Sender<Answer>)>,
     last_number: u32,
+    /// The listeners that have not yet got [`Event::Released`].
+    listeners: usize,
 }
 
-impl Mailbox {
-    /// `notify` is called from any thread, when a message comes to an empty mailbox.
+impl<L> Mailbox<L> {
+    /// `notify` is called from any thread, when the host has events to take.
     pub fn new(notify: impl Fn() + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), notify: Box::new(notify) })
+        let (unread, awaited) = Default::default();
+        let state = Mutex::new(State { unread, awaited, last_number: 0, listeners: 0 });
+        Arc::new(Self { state, notify: Box::new(notify) })
     }
 
-    /// Binds the host's number for a request to this mailbox.
-    pub fn ticket(self: &Arc<Self>, number: u32) -> Arc<Ticket> {
-        Arc::new(Ticket { mailbox: self.clone(), number })
+    pub(crate) fn ticket(self: &Arc<Self>, listener: L) -> Arc<Ticket<L>> {
+        self.state.lock().listeners += 1;
+        Arc::new(Ticket { mailbox: self.clone(), listener: Some(Arc::new(listener)) })
     }
 
-    /// Takes all messages.
-    pub fn read(&self) -> Vec<Message> {
-        std::mem::take(&mut self.state.lock().unread)
+    /// Hands over the events that have come, until `deliver` fails. Any others are left for another
+    /// notification, so that a flood cannot starve the host's loop.
+    pub fn deliver<E>(
+        &self,
+        mut deliver: impl FnMut(Arc<L>, Event) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let next = |_| {
+            let mut state = self.state.lock();
+            let next = state.unread.pop_front()?;
+            state.listeners -= usize::from(matches!(next.1, Event::Released));
+            Some(next)
+        };
+        let count = self.state.lock().unread.len();
+        let delivered =
+            (0..count).map_while(next).try_for_each(|(listener, event)| deliver(listener, event));
+        if !self.state.lock().unread.is_empty() {
+            (self.notify)();
+        }
+        delivered
+    }
+
+    /// Whether any listener has events still to come.
+    pub fn has_listeners(&self) -> bool {
+        self.state.lock().listeners > 0
     }
 
     /// Whether this call may go to its handler, which it may not once its script has been stopped.
@@ -97,112 +77,103 @@ impl Mailbox {
         call.is_some_and(|call| call.release())
     }
 
-    /// Answers the message with this number. An answer that nobody waits for is dropped. It fails if
-    /// `structured` is not JSON.
-    pub fn answer(
-        &self,
-        number: u32,
-        text: String,
-        status: Status,
-        structured: Option<&str>,
-        media: impl IntoIterator<Item = (String, Vec<u8>)>,
-    ) -> serde_json::Result<()> {
-        let structured = structured.map(serde_json::from_str).transpose()?;
-        let media = media.into_iter().map(|(mime_type, data)| Media { mime_type, data }).collect();
-        let reply = Reply { text, structured, media };
+    /// Answers the event with this number. An answer that nobody waits for is dropped.
+    pub fn answer(&self, number: u32, answer: Answer) {
         let awaited = self.state.lock().awaited.remove(&number);
-        if let Some((_, sender)) = awaited {
-            let answer = match status {
-                Status::Ok => Ok(reply),
-                Status::Failed => Err(ToolError::Failed(reply.into())),
-                Status::Unanswered => Err(ToolError::Unanswered(format!(
-                    "the tool ran, but its result could not be passed on: {}",
-                    reply.text
-                ))),
-            };
-            sender.send(answer).ok();
-        }
-        Ok(())
+        awaited.map(|(_, sender)| sender.send(answer));
     }
 
-    fn post(&self, message: Message) {
-        let mut state = self.state.lock();
-        if message.kind == Kind::Event && state.unread.len() > MOST_UNREAD {
-            return;
+    /// Returns whether the host must be notified.
+    fn push(&self, listener: Option<Arc<L>>, event: Event) -> bool {
+        let unread = &mut self.state.lock().unread;
+        if unread.len() < MOST_UNREAD || !matches!(event, Event::Progress(_)) {
+            unread.extend(listener.map(|listener| (listener, event)));
         }
-        state.unread.push(message);
-        let was_empty = state.unread.len() == 1;
-        drop(state);
+        unread.len() == 1
+    }
+}
+
+/// Posts events for one listener. Dropping it posts [`Event::Released`].
+pub struct Ticket<L> {
+    mailbox: Arc<Mailbox<L>>,
+    /// The last event takes it, so that the library's thread never drops the last reference.
+    listener: Option<Arc<L>>,
+}
+
+impl<L: Listener> Ticket<L> {
+    pub fn post(&self, event: Event) {
+        if self.mailbox.push(self.listener.clone(), event) {
+            (self.mailbox.notify)();
+        }
+    }
+
+    /// Posts an event and lets go of the ticket. One wake of the host then serves for both events.
+    pub fn post_last(self: Arc<Self>, event: Event) {
+        let (mailbox, was_empty) =
+            (self.mailbox.clone(), self.mailbox.push(self.listener.clone(), event));
+        drop(self);
         if was_empty {
-            (self.notify)();
+            (mailbox.notify)();
         }
     }
-}
 
-/// Addresses messages to one request of the host. Dropping the last clone posts [`Kind::Released`].
-pub struct Ticket {
-    mailbox: Arc<Mailbox>,
-    number: u32,
-}
-
-impl Ticket {
-    pub(crate) fn post(&self, kind: Kind, text: String, blobs: Vec<Vec<u8>>) {
-        self.mailbox.post(Message { kind, ticket: self.number, text, blobs, ..Message::default() });
-    }
-
-    pub(crate) async fn ask(self: Arc<Self>, message: Message, call: Option<Call>) -> Answer {
+    /// Posts the event that `event` makes of a new number, and waits for the listener's answer.
+    pub async fn ask(
+        self: Arc<Self>,
+        call: Option<Call>,
+        event: impl FnOnce(u32) -> Event,
+    ) -> Result<Reply, ToolError> {
         let (sender, answer) = oneshot::channel();
         let number = {
             let mut state = self.mailbox.state.lock();
-            let number = state.last_number % u32::MAX + 1;
+            let number = state.last_number.wrapping_add(1);
             state.last_number = number;
             state.awaited.insert(number, (call.map(Arc::new), sender));
             number
         };
         let _awaited = AwaitedAnswer(&self, number);
-        self.mailbox.post(Message { ticket: self.number, number, ..message });
-        answer.await.unwrap_or_else(|_| Err(ToolError::Unanswered("the host is gone".into())))
+        self.post(event(number));
+        answer.await.map_or_else(|_| Err(ToolError::Unanswered(GONE.into())), |answer| answer.0)
     }
 
-    pub(crate) fn waker<T: serde::Serialize>(
+    /// Passes each wake to the ticket that `ticket` then returns.
+    pub fn wake_handler<T: serde::Serialize>(
         ticket: impl Fn() -> Option<Arc<Self>> + Send + Sync + 'static,
     ) -> WakeHandler<T> {
         Arc::new(move |wake| {
-            let message =
-                Message { kind: Kind::Wake, text: crate::runner::json(wake), ..Message::default() };
-            let asked = ticket().map(|ticket| ticket.ask(message, None));
+            let wake = json(wake);
+            let asked = ticket().map(|to| to.ask(None, |number| Event::Wake { number, wake }));
             Box::pin(async {
-                asked.ok_or("the host is gone")?.await.map(drop).map_err(|error| error.to_string())
+                asked.ok_or(GONE)?.await.map(drop).map_err(|error| error.to_string())
             })
         })
     }
 }
 
-impl Drop for Ticket {
+const GONE: &str = "the host is gone";
+
+impl<L> Drop for Ticket<L> {
     fn drop(&mut self) {
-        self.post(Kind::Released, String::new(), Vec::new());
+        if self.mailbox.push(self.listener.take(), Event::Released) {
+            (self.mailbox.notify)();
+        }
     }
 }
 
-/// Withdraws a message whose answer is no longer awaited, so that the mailbox of a blocked host
-/// does not grow. If the host has read the message already, this posts [`Kind::Cancel`].
-struct AwaitedAnswer<'a>(&'a Ticket, u32);
+/// Withdraws an event whose answer is no longer awaited, so that the mailbox of a blocked host does
+/// not grow. If the host has taken the event already, this posts [`Event::Cancel`].
+struct AwaitedAnswer<'a, L: Listener>(&'a Ticket<L>, u32);
 
-impl Drop for AwaitedAnswer<'_> {
+impl<L: Listener> Drop for AwaitedAnswer<'_, L> {
     fn drop(&mut self) {
-        let &mut Self(Ticket { mailbox, number: ticket }, number) = self;
-        let mut state = mailbox.state.lock();
+        let &mut Self(ticket, number) = self;
+        let mut state = ticket.mailbox.state.lock();
         let Some(awaited) = state.awaited.remove(&number) else { return };
-        let place = state.unread.iter().rposition(|message| message.number == number);
-        let unread = place.map(|place| state.unread.remove(place));
+        let place = state.unread.iter().rposition(|(_, event)| event.number() == Some(number));
+        let unread = place.and_then(|place| state.unread.remove(place));
         drop((state, awaited));
         if unread.is_none() {
-            mailbox.post(Message {
-                kind: Kind::Cancel,
-                ticket: *ticket,
-                number,
-                ..Message::default()
-            });
+            ticket.post(Event::Cancel(number));
         }
     }
 }

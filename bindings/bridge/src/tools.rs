@@ -9,7 +9,8 @@ use serde_json::Value;
 use toolcell::{Call, CallFuture, Catalog, ReadyFuture, Tool, ToolError, Tools};
 use toolcell_mcp::Servers;
 
-use crate::{Kind, Message, Ticket};
+use crate::mailbox::Ticket;
+use crate::{Error, Event, Listener};
 
 #[derive(Deserialize)]
 struct Described {
@@ -32,9 +33,8 @@ pub struct Toolset {
 
 impl Toolset {
     /// `tools` is a JSON list of objects with the fields of a `Tool`, and perhaps a `function`.
-    pub fn new(tools: &str, servers: Vec<Servers>) -> Result<Arc<Self>, String> {
-        let tools: Vec<Described> =
-            serde_json::from_str(tools).map_err(|error| format!("a tool is not valid: {error}"))?;
+    pub fn new(tools: &str, servers: Vec<Servers>) -> Result<Arc<Self>, Error> {
+        let tools: Vec<Described> = serde_json::from_str(tools).map_err(Error::Tool)?;
         let own = Catalog::named(tools.into_iter().map(|tool| {
             let function = tool.function.unwrap_or_else(|| tool.name.clone());
             let tool = Tool {
@@ -64,20 +64,24 @@ impl Toolset {
         joined.1.clone()
     }
 
-    /// These tools for one script. Its calls of the host's own tools are posted under this ticket.
-    pub(crate) fn with(self: &Arc<Self>, ticket: Option<Arc<Ticket>>) -> Bound {
-        Bound { tools: self.clone(), ticket, listener: None }
+    /// These tools for one script. Its calls of the host's own tools are posted under `ticket`, and
+    /// `held` is kept until the script has ended.
+    pub(crate) fn with<L: Listener, H: Send + Sync + 'static>(
+        self: &Arc<Self>,
+        ticket: Option<Arc<Ticket<L>>>,
+        held: H,
+    ) -> impl Tools + use<L, H> {
+        Bound { tools: self.clone(), ticket, _held: held }
     }
 }
 
-pub(crate) struct Bound {
+struct Bound<L, H> {
     tools: Arc<Toolset>,
-    ticket: Option<Arc<Ticket>>,
-    /// Keeps the agent's listener alive while the script runs.
-    pub listener: Option<Arc<Ticket>>,
+    ticket: Option<Arc<Ticket<L>>>,
+    _held: H,
 }
 
-impl Tools for Bound {
+impl<L: Listener, H: Send + Sync + 'static> Tools for Bound<L, H> {
     fn catalog(&self) -> Catalog {
         self.tools.catalog()
     }
@@ -94,13 +98,9 @@ impl Tools for Bound {
             self.ticket.clone().filter(|_| self.tools.own.get(&call.tool).is_some())
         {
             call.hold_back();
-            let (name, text) = (call.tool.clone(), call.arguments.get().to_owned());
-            return Box::pin(
-                ticket.ask(
-                    Message { kind: Kind::Call, name, text, ..Message::default() },
-                    Some(call),
-                ),
-            );
+            let (tool, arguments) = (call.tool.clone(), call.arguments.get().to_owned());
+            let event = |number| Event::Call { number, tool, arguments };
+            return Box::pin(ticket.ask(Some(call), event));
         }
         match self.tools.servers.iter().find(|servers| servers.catalog().get(&call.tool).is_some())
         {

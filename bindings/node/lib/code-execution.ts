@@ -1,9 +1,10 @@
-import { type Listeners, listen, request } from "./dispatcher.js";
-import * as addon from "./native.js";
+import { AsyncResource } from "node:async_hooks";
+import type * as addon from "./native.js";
+import { type Hooks, request } from "./request.js";
 import { Session, watch } from "./session.js";
 import type { RunnerOptions, Toolset } from "./toolset.js";
 import type { Definition, Reply, ScriptEvent, Wake, WakeAnswer } from "./types.js";
-import { camelCased, parseExactly, readReply, seconds } from "./values.js";
+import { camelCased, parseExactly, seconds } from "./values.js";
 
 export interface CodeExecutionOptions extends RunnerOptions {
   /** Gets the wakes that no `wait` is there to collect. Without it, they lead the next reply. */
@@ -14,29 +15,31 @@ export interface CodeExecutionOptions extends RunnerOptions {
   defaultWaitMs?: number;
 }
 
+/** What all turns of one agent need. */
+interface Agent {
+  engine: addon.Engine;
+  native: addon.Agent;
+  hooks: Hooks;
+}
+
 /** One turn of the model. When it ends or is reset, the script that it waits on is aborted. */
 export class Turn implements Disposable, AsyncDisposable {
-  readonly #agent: addon.Agent;
-  readonly #listeners: Listeners;
+  readonly #agent: Agent;
   readonly #turn: addon.Turn;
   readonly #unwatch: () => void;
 
   /** @internal */
-  constructor(agent: addon.Agent, listeners: Listeners, signal?: AbortSignal) {
+  constructor(agent: Agent, signal?: AbortSignal) {
     this.#agent = agent;
-    // A call's listeners keep this from being collected, which would end it.
-    this.#listeners = Object.assign({ turn: this }, listeners);
-    this.#turn = agent.turn();
+    this.#turn = agent.native.turn();
     this.#unwatch = watch(signal, () => this.#turn.end());
   }
 
   /** Takes the model's input: an object, or its JSON text. Bad input gets a reply too. */
   call(input: unknown): Promise<Reply> {
-    const send = (to: addon.Mailbox, ticket: number) => {
-      const json = typeof input === "string" ? input : JSON.stringify(input ?? null);
-      this.#agent.call(json, this.#turn, to, ticket);
-    };
-    return request(this.#listeners, send, readReply);
+    const { engine, native, hooks } = this.#agent;
+    const json = () => (typeof input === "string" ? input : JSON.stringify(input ?? null));
+    return request((to) => engine.call(to, native, this.#turn, json()), { ...hooks, owner: this });
   }
 
   /** Later calls are refused. */
@@ -61,27 +64,27 @@ export class Turn implements Disposable, AsyncDisposable {
 
 /** One agent's tool. Give the model its `definition`, and pass the model's input to `call`. */
 export class CodeExecution extends Session {
-  readonly #agent: addon.Agent;
-  /** Every call gets these. They hold the hooks, so that those last while a script runs. */
-  readonly #listeners: Listeners;
+  readonly #agent: Agent;
 
   /** @internal */
   constructor(engine: addon.Engine, tools: Toolset, options: CodeExecutionOptions) {
     const { label = "", workspace, defaultWaitMs, onWake, onEvent } = options;
-    const [wait, wants] = [seconds(defaultWaitMs), [!!onWake, !!onEvent] as [boolean, boolean]];
-    const agent = new addon.native.Agent(engine, tools.native, label, workspace, wait, wants);
-    super(engine, agent);
-    this.#agent = agent;
-    const hooks = {
-      onWake: (json: string) => onWake?.(camelCased(parseExactly(json))),
-      onEvent: (json: string) => onEvent?.(camelCased(JSON.parse(json))),
+    const wants = { wantsWakes: !!onWake, wantsProgress: !!onEvent };
+    const defaultWait = seconds(defaultWaitMs);
+    const native = engine.agent(tools.native, { label, workspace, defaultWait, ...wants });
+    super(engine, native);
+    // These two hooks run in the async context that the agent was made in, whichever call hears.
+    const scope = new AsyncResource("toolcell");
+    const hooks: Hooks = {
+      onCall: tools.onCall,
+      onWake: (json) => scope.runInAsyncScope(() => onWake?.(camelCased(parseExactly(json)))),
+      onEvent: (json) => scope.runInAsyncScope(() => onEvent?.(camelCased(JSON.parse(json)))),
     };
-    const held = listen(hooks, agent.listen.bind(agent));
-    this.#listeners = Object.assign({ onCall: tools.onCall }, { held });
+    this.#agent = { engine, native, hooks };
   }
 
   get definition(): Definition {
-    return JSON.parse(this.#agent.definition());
+    return JSON.parse(this.#agent.native.definition());
   }
 
   /** A call in a turn of its own. The signal aborts its script, and the reply says so. */
@@ -92,6 +95,6 @@ export class CodeExecution extends Session {
 
   /** The signal ends the turn. */
   turn({ signal }: { signal?: AbortSignal } = {}): Turn {
-    return new Turn(this.#agent, this.#listeners, signal);
+    return new Turn(this.#agent, signal);
   }
 }

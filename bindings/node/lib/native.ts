@@ -1,20 +1,12 @@
-// The classes of `src/lib.rs`.
+// The classes of the addon in `src/`.
 
-// The bridge's `mailbox.rs` describes these three types.
-type Kind = "done" | "failed" | "released" | "call" | "cancel" | "wake" | "event" | "output";
 export type Status = "ok" | "failed" | "unanswered";
-export type Message = [
-  Kind,
-  ticket: number,
-  id: number,
-  name: string,
-  text: string,
-  Buffer[] | null,
-];
-type To = [to: Mailbox, ticket: number];
+/** Where a request's events go. */
+export type To = [Mailbox, listener: object];
 
 export interface Mailbox {
-  read(): Message[];
+  /** Returns whether more events are to come. */
+  deliver(): boolean;
   release(id: number): boolean;
   answer(
     id: number,
@@ -25,11 +17,38 @@ export interface Mailbox {
   ): void;
 }
 
+export interface Script {
+  code: string;
+  timeLimit?: number;
+  streams: boolean;
+  isBackground: boolean;
+  log?: string;
+}
+
+export interface AgentOptions {
+  label: string;
+  workspace?: string;
+  defaultWait?: number;
+  wantsWakes: boolean;
+  wantsProgress: boolean;
+}
+
 export interface Engine {
-  start(...to: To): void;
-  close(...to: To): void;
-  servers(path: string, deny: readonly string[], ...to: To): object;
-  useFiles(files: Workspace, path: string | null, data: Uint8Array | null, ...to: To): void;
+  runner(label: string, workspace?: string): Runner;
+  agent(tools: Toolset, options: AgentOptions): Agent;
+  start(to: To): void;
+  close(to: To): void;
+  servers(to: To, config: string, deny: readonly string[]): void;
+  exec(to: To, runner: Runner, tools: Toolset, script: Script): Work;
+  call(to: To, agent: Agent, turn: Turn, input: string): void;
+  list(to: To, files: Workspace): void;
+  read(to: To, files: Workspace, path: string): void;
+  write(to: To, files: Workspace, path: string, data: Uint8Array): void;
+}
+
+export interface Work {
+  begin(): void;
+  abort(reason: string): void;
 }
 
 export interface Toolset {
@@ -46,20 +65,7 @@ export interface Session {
   workspace(): Workspace;
 }
 
-export interface ExecRequest {
-  timeLimit?: number;
-  streams: boolean;
-  isBackground: boolean;
-  log?: string;
-}
-
 export interface Runner extends Session {
-  exec(
-    code: string,
-    tools: Toolset,
-    request: ExecRequest,
-    ...to: To
-  ): { begin(): void; abort(reason: string): void };
   abort(reason: string): void;
 }
 
@@ -69,9 +75,7 @@ export interface Turn {
 }
 
 export interface Agent extends Session {
-  listen(...to: To): void;
   definition(): string;
-  call(input: string, turn: Turn, ...to: To): void;
   turn(): Turn;
 }
 
@@ -80,13 +84,4 @@ export const native: {
   Mailbox: new (notify: () => void) => Mailbox;
   Engine: new (settings: string) => Engine;
   Toolset: new (tools: string, servers: object[]) => Toolset;
-  Runner: new (engine: Engine, label: string, workspace?: string) => Runner;
-  Agent: new (
-    engine: Engine,
-    tools: Toolset,
-    label: string,
-    workspace: string | undefined,
-    defaultWait: number | undefined,
-    wants: [wakes: boolean, events: boolean],
-  ) => Agent;
 } = require("./toolcell.node");

@@ -1,8 +1,8 @@
 // A runner in the shape of `PyRunner` of anima-research/agent-framework.
 
-import { request } from "./dispatcher.js";
 import { newEngine } from "./engines.js";
 import * as addon from "./native.js";
+import { request } from "./request.js";
 import type { ExecOptions } from "./runtime.js";
 import { exec, Session } from "./session.js";
 import type {
@@ -88,11 +88,7 @@ function leave(settings: string): void {
   if (!shared || --shared.runners > 0) return;
   shared.closing = setTimeout(() => {
     runtimes.delete(settings);
-    request(
-      {},
-      (...to) => shared.engine.close(...to),
-      () => {},
-    );
+    request((to) => shared.engine.close(to));
   }, LINGER_MS).unref();
 }
 
@@ -109,6 +105,7 @@ function toolsetOf(tools: readonly InjectedTool[]): addon.Toolset {
 
 /** One agent's interpreter and workspace. Runners with equal settings share a runtime. */
 export class PyRunner extends Session {
+  readonly #engine: addon.Engine;
   readonly #runner: addon.Runner;
   readonly #settings: string;
   readonly #onToolCall: ScriptToolCallHandler;
@@ -128,12 +125,13 @@ export class PyRunner extends Session {
       env: { ...inherited, ...rest.env },
     });
     const shared = runtimes.get(settings) ?? { engine: newEngine(settings), runners: 0 };
-    const runner = new addon.native.Runner(shared.engine, label ?? "", workspace);
+    const runner = shared.engine.runner(label ?? "", workspace);
     super(shared.engine, runner);
     runtimes.set(settings, shared);
     shared.runners++;
     clearTimeout(shared.closing);
     collected.register(this, settings, this);
+    this.#engine = shared.engine;
     this.#runner = runner;
     this.#settings = settings;
     this.#onToolCall = onToolCall;
@@ -151,7 +149,7 @@ export class PyRunner extends Session {
       const { line, payload } = parseExactly(json);
       return background?.onWake(line, payload);
     };
-    return exec(this.#runner, () => {
+    return exec(this.#engine, this.#runner, () => {
       const { deadlineMs, signal, onOutput, ...others } = options;
       refuseOthers(others);
       if (background && !background.onWake)
@@ -159,7 +157,7 @@ export class PyRunner extends Session {
       return {
         code,
         tools: toolsetOf(tools),
-        listeners: {
+        hooks: {
           onCall: (name, args, context) => this.#onToolCall(name, args, context),
           onOutput,
           onWake: background ? onWake : undefined,

@@ -1,7 +1,7 @@
 import { CodeExecution, type CodeExecutionOptions } from "./code-execution.js";
-import { request } from "./dispatcher.js";
 import { newEngine } from "./engines.js";
-import * as addon from "./native.js";
+import type * as addon from "./native.js";
+import { request } from "./request.js";
 import { exec, Session } from "./session.js";
 import { McpServers, type RunnerOptions, type Toolset, Toolsets } from "./toolset.js";
 import type { ExecResult, Settings } from "./types.js";
@@ -17,24 +17,26 @@ export interface ExecOptions {
 
 /** One agent's interpreter and workspace. It runs one script at a time, and variables last. */
 export class Runner extends Session {
+  readonly #engine: addon.Engine;
   readonly #runner: addon.Runner;
   readonly #tools: Toolset;
 
   /** @internal */
   constructor(engine: addon.Engine, tools: Toolset, options: RunnerOptions) {
-    const runner = new addon.native.Runner(engine, options.label ?? "", options.workspace);
+    const runner = engine.runner(options.label ?? "", options.workspace);
     super(engine, runner);
+    this.#engine = engine;
     this.#runner = runner;
     this.#tools = tools;
   }
 
   /** Claims the runner at once. Every ending is a result, so it never rejects. */
   exec(code: string, options: ExecOptions = {}): Promise<ExecResult> {
-    return exec(this.#runner, () => {
+    return exec(this.#engine, this.#runner, () => {
       const { timeLimitMs, signal, onOutput, ...others } = options;
       refuseOthers(others);
-      const listeners = { onCall: this.#tools.onCall, onOutput };
-      return { code, tools: this.#tools.native, listeners, timeLimitMs, signal };
+      const hooks = { onCall: this.#tools.onCall, onOutput };
+      return { code, tools: this.#tools.native, hooks, timeLimitMs, signal };
     });
   }
 
@@ -55,11 +57,7 @@ export class Runtime implements AsyncDisposable {
 
   /** Starts Python now and not at the first script. It rejects if that fails. */
   start(): Promise<void> {
-    return request(
-      {},
-      (...to) => this.#engine.start(...to),
-      () => {},
-    );
+    return request((to) => this.#engine.start(to));
   }
 
   runner(options: RunnerOptions = {}): Runner {
@@ -72,24 +70,19 @@ export class Runtime implements AsyncDisposable {
   }
 
   /** Starts the servers of an MCP configuration, outside the sandbox, and waits for them. */
-  mcpServers(
+  async mcpServers(
     config: string,
     { deny = [] }: { deny?: readonly string[] } = {},
   ): Promise<McpServers> {
-    let servers: object;
-    const send = (to: addon.Mailbox, ticket: number) => {
-      servers = this.#engine.servers(config, deny, to, ticket);
-    };
-    return request({}, send, (failures) => new McpServers(servers, JSON.parse(failures)));
+    const [servers, failures] = await request<[object, [string, string][]]>((to) =>
+      this.#engine.servers(to, config, deny),
+    );
+    return new McpServers(servers, Object.fromEntries(failures));
   }
 
   /** Ends every script and server, and removes the temporary workspaces. */
   close(): Promise<void> {
-    return request(
-      {},
-      (...to) => this.#engine.close(...to),
-      () => {},
-    );
+    return request((to) => this.#engine.close(to));
   }
 
   [Symbol.asyncDispose](): Promise<void> {

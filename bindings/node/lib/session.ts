@@ -1,9 +1,9 @@
 // What runners and code_execution tools have in common.
 
-import { type Listeners, request } from "./dispatcher.js";
 import type * as native from "./native.js";
+import { type Hooks, request } from "./request.js";
 import type { ExecResult, WorkspaceFile } from "./types.js";
-import { describe, readResult, refusal, seconds } from "./values.js";
+import { describe, refusal, seconds } from "./values.js";
 
 /** The scripts' working directory. These methods never follow a link that a script made. */
 export class Workspace {
@@ -22,24 +22,17 @@ export class Workspace {
 
   /** Makes any missing folders above the file. */
   async write(path: string, data: string | Uint8Array): Promise<void> {
-    await this.#use(path, data instanceof Uint8Array ? data : Buffer.from(data), () => {});
+    const bytes = data instanceof Uint8Array ? data : Buffer.from(data);
+    await request((to) => this.#engine.write(to, this.#files, path, bytes));
   }
 
   read(path: string): Promise<Buffer> {
-    return this.#use(path, null, (_, blobs) => blobs[0] as Buffer);
+    return request((to) => this.#engine.read(to, this.#files, path));
   }
 
   /** The regular files at any depth. */
   list(): Promise<WorkspaceFile[]> {
-    return this.#use(null, null, (text) => JSON.parse(text));
-  }
-
-  #use<T>(
-    path: string | null,
-    data: Uint8Array | null,
-    read: (text: string, blobs: Buffer[]) => T,
-  ) {
-    return request({}, (...to) => this.#engine.useFiles(this.#files, path, data, ...to), read);
+    return request((to) => this.#engine.list(to, this.#files));
   }
 }
 
@@ -88,34 +81,33 @@ export function watch(signal: AbortSignal | undefined, stop: () => void): () => 
 export interface Script {
   code: string;
   tools: native.Toolset;
-  listeners: Listeners;
+  hooks: Hooks;
   timeLimitMs?: number;
   log?: string;
   signal?: AbortSignal;
 }
 
 /** @internal It never throws or rejects, whatever `prepare` does. */
-export async function exec(runner: native.Runner, prepare: () => Script): Promise<ExecResult> {
+export async function exec(
+  engine: native.Engine,
+  runner: native.Runner,
+  prepare: () => Script,
+): Promise<ExecResult> {
   let unwatch = () => {};
   try {
-    const { code, tools, listeners, timeLimitMs, log, signal } = prepare();
+    const { code, tools, hooks, timeLimitMs, log, signal } = prepare();
     if (typeof code !== "string") throw new TypeError(`its code is ${typeof code}, not a string`);
     if (signal && !signal.addEventListener) throw new TypeError("`signal` is not an AbortSignal");
-    const timeLimit = seconds(timeLimitMs);
-    const options = {
-      timeLimit,
-      log,
-      streams: !!listeners.onOutput,
-      isBackground: !!listeners.onWake,
-    };
-    const send = (to: native.Mailbox, ticket: number) => {
-      const script = runner.exec(code, tools, options, to, ticket);
-      unwatch = watch(signal, () => script.abort(describe(signal?.reason)));
+    const [streams, isBackground] = [!!hooks.onOutput, !!hooks.onWake];
+    const script = { code, timeLimit: seconds(timeLimitMs), log, streams, isBackground };
+    const submit = (to: native.To) => {
+      const work = engine.exec(to, runner, tools, script);
+      unwatch = watch(signal, () => work.abort(describe(signal?.reason)));
       // The library's thread would otherwise race with what the host does on this tick.
-      Promise.resolve().then(() => script.begin());
+      Promise.resolve().then(() => work.begin());
     };
-    // The listeners keep the runner from being collected, which would dispose of it.
-    return await request(Object.assign(listeners, { runner }), send, readResult);
+    hooks.owner = runner;
+    return await request<ExecResult>(submit, hooks);
   } catch (error) {
     return refusal(error);
   } finally {

@@ -1,7 +1,7 @@
 // The tools that a runner or an agent is given, as the library needs them.
 
-import type { Listeners } from "./dispatcher.js";
 import * as addon from "./native.js";
+import type { Hooks } from "./request.js";
 import type { Tool } from "./types.js";
 import { encodeTool } from "./values.js";
 
@@ -30,7 +30,7 @@ export interface RunnerOptions {
 /** @internal */
 export interface Toolset {
   native: addon.Toolset;
-  onCall: Listeners["onCall"];
+  onCall: Hooks["onCall"];
 }
 
 type Tools = readonly (Tool | McpServers)[];

@@ -1,6 +1,6 @@
 // Converts values on their way to and from the library.
 
-import type { ExecResult, Media, Reply, Settings, ToolDescription } from "./types.js";
+import type { ExecResult, Settings, ToolDescription } from "./types.js";
 
 // biome-ignore lint/suspicious/noExplicitAny: the library's JSON has the shape that is read here
 type Json = any;
@@ -52,41 +52,6 @@ export function encodeTool(tool: ToolDescription, name: string, python?: string)
   if (misnamed && !tool.schema) throw new TypeError(`${name}: give \`${misnamed}\` as \`schema\``);
   const { description, schema, waitsOnPerson: waits_on_person, readOnly: read_only } = tool;
   return { name, function: python, description, schema, waits_on_person, read_only };
-}
-
-/** A reply's last images are its result's. */
-const images = (described: Json[], blobs: Buffer[]): Media[] =>
-  described.map((image, place) => ({
-    mimeType: image.mime_type,
-    data: blobs[blobs.length - described.length + place] as Buffer,
-  }));
-
-function result(fields: Json, blobs: Buffer[]): ExecResult {
-  return {
-    stdout: fields.stdout,
-    stderr: fields.stderr,
-    returnCode: fields.return_code,
-    outcome: fields.outcome,
-    aborted: fields.aborted,
-    state: fields.state,
-    value: fields.value,
-    calls: fields.calls.map(({ duration_ms, ...call }: Json) => ({
-      ...call,
-      durationMs: duration_ms,
-    })),
-    callCount: fields.call_count,
-    images: images(fields.images, blobs),
-    durationMs: fields.duration_ms,
-    ...(fields.tail !== undefined && { tail: fields.tail }),
-  };
-}
-
-export const readResult = (text: string, blobs: Buffer[]) => result(JSON.parse(text), blobs);
-
-export function readReply(text: string, blobs: Buffer[]): Reply {
-  const fields = camelCased(JSON.parse(text));
-  const own = fields.result && result(fields.result, blobs);
-  return { ...fields, images: images(fields.images, blobs), result: own };
 }
 
 /** The result of an exec that was given invalid arguments. */

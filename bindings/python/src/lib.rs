@@ -1,118 +1,109 @@
 //! `toolcell._native`: the bridge as Python classes. `_native.pyi` has their types.
 
 mod local;
+mod mailbox;
+mod values;
 
 use std::ffi::OsString;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
-use rustix::event::{EventfdFlags, eventfd};
 use toolcell::Unsent;
-use toolcell_bridge as bridge;
+use toolcell_bridge::{self as bridge, AgentOptions, Request, Script};
 
 use local::Local;
+use mailbox::{Mailbox, Servers};
+use values::{exception, lossy};
 
-/// A lone surrogate becomes U+FFFD, as it does in Node.
-fn lossy(text: &Bound<PyString>) -> String {
-    text.extract().unwrap_or_else(|_| text.to_string_lossy().into_owned())
-}
+/// Where a request's events go: a mailbox, and the listener.
+type To<'py> = (PyRef<'py, Mailbox>, Py<PyAny>);
 
-#[pyclass(frozen)]
-struct Mailbox {
-    mailbox: Arc<bridge::Mailbox>,
-    wakeup: Arc<OwnedFd>,
-}
-
-type Message = (&'static str, u32, u32, String, String, Vec<Vec<u8>>);
-
-#[pymethods]
-impl Mailbox {
-    #[new]
-    fn new() -> std::io::Result<Self> {
-        let wakeup = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let written = wakeup.clone();
-        let mailbox =
-            bridge::Mailbox::new(move || _ = rustix::io::write(&written, &1u64.to_ne_bytes()));
-        Ok(Self { mailbox, wakeup })
-    }
-
-    fn fileno(&self) -> i32 {
-        self.wakeup.as_raw_fd()
-    }
-
-    fn read(&self) -> Vec<Message> {
-        rustix::io::read(&self.wakeup, &mut [0; 8]).ok();
-        let flat =
-            |m: bridge::Message| (m.kind.into(), m.ticket, m.number, m.name, m.text, m.blobs);
-        self.mailbox.read().into_iter().map(flat).collect()
-    }
-
-    fn release(&self, number: u32) -> bool {
-        self.mailbox.release(number)
-    }
-
-    #[pyo3(signature = (number, text, status = "ok", structured = None, media = Vec::new()))]
-    fn answer(
-        &self,
-        number: u32,
-        text: &Bound<PyString>,
-        status: &str,
-        structured: Option<&str>,
-        media: Vec<(String, PyBackedBytes)>,
-    ) -> PyResult<()> {
-        let status = status.parse().map_err(|_| PyValueError::new_err("unknown status"))?;
-        let media = media.into_iter().map(|(mime_type, data)| (mime_type, data.to_vec()));
-        let answered = self.mailbox.answer(number, lossy(text), status, structured, media);
-        answered.map_err(|error| {
-            PyValueError::new_err(format!("its structured content is not JSON: {error}"))
-        })
-    }
+fn local<T>(made: Result<T, bridge::Error>) -> PyResult<Local<T>> {
+    made.map(Local::new).map_err(exception)
 }
 
 #[pyclass(frozen)]
 struct Engine(Local<Arc<bridge::Engine>>);
 
+impl Engine {
+    fn submit(&self, (mailbox, listener): To, request: Request<Py<PyAny>>) -> PyResult<Work> {
+        local(self.0.get()?.submit(request, &mailbox.events, listener)).map(Work)
+    }
+}
+
 #[pymethods]
 impl Engine {
     #[new]
     fn new(settings: &str) -> PyResult<Self> {
-        bridge::Engine::new(settings, toolcell::Spelling::Python)
-            .map(Local::new)
-            .map(Self)
-            .map_err(PyValueError::new_err)
+        local(bridge::Engine::new(settings, toolcell::Spelling::Python)).map(Self)
     }
 
-    fn start(&self, to: &Mailbox, ticket: u32) -> PyResult<()> {
-        self.0.get().map(|it| it.start(to.mailbox.ticket(ticket)))
+    fn runner(&self, label: String, workspace: Option<PathBuf>) -> PyResult<Runner> {
+        local(self.0.get()?.runner(label, workspace)).map(Runner)
     }
 
-    fn close(&self, to: &Mailbox, ticket: u32) -> PyResult<()> {
-        self.0.get().map(|it| it.close(to.mailbox.ticket(ticket)))
-    }
-
-    fn servers(
+    fn agent(
         &self,
-        path: PathBuf,
-        deny: Vec<String>,
-        to: &Mailbox,
-        ticket: u32,
-    ) -> PyResult<Servers> {
-        self.0
-            .get()?
-            .servers(path, deny, to.mailbox.ticket(ticket))
-            .map(Local::new)
-            .map(Servers)
-            .map_err(PyValueError::new_err)
+        tools: &Toolset,
+        label: String,
+        workspace: Option<PathBuf>,
+        default_wait: Option<f64>,
+        wants_wakes: bool,
+        wants_progress: bool,
+    ) -> PyResult<Agent> {
+        let options = AgentOptions { label, workspace, default_wait, wants_wakes, wants_progress };
+        local(bridge::Agent::new(self.0.get()?, tools.0.get()?.clone(), options)).map(Agent)
+    }
+
+    fn start(&self, to: To) -> PyResult<Work> {
+        self.submit(to, Request::Start)
+    }
+
+    fn close(&self, to: To) -> PyResult<Work> {
+        self.submit(to, Request::Close)
+    }
+
+    fn servers(&self, to: To, config: PathBuf, deny: Vec<String>) -> PyResult<Work> {
+        self.submit(to, Request::Servers { config, deny })
+    }
+
+    fn exec(
+        &self,
+        to: To,
+        runner: &Runner,
+        tools: &Toolset,
+        code: &Bound<PyString>,
+        time_limit: Option<f64>,
+        streams: bool,
+    ) -> PyResult<Work> {
+        let script = Script { code: lossy(code), time_limit, streams, ..Script::default() };
+        self.submit(to, Request::Exec { runner: runner.0.get()?, tools: tools.0.get()?, script })
+    }
+
+    fn call(
+        &self,
+        to: To,
+        agent: &Agent,
+        turn: Option<&Turn>,
+        input: &Bound<PyString>,
+    ) -> PyResult<Work> {
+        let turn = turn.map(|turn| turn.0.get()).transpose()?;
+        self.submit(to, Request::Call { agent: agent.0.get()?, turn, input: lossy(input) })
     }
 }
 
 #[pyclass(frozen)]
-struct Servers(Local<toolcell_mcp::Servers>);
+struct Work(Local<bridge::Work>);
+
+#[pymethods]
+impl Work {
+    fn cancel(&self) {
+        self.0.stop(|it| it.abort("its result is no longer awaited"));
+    }
+}
 
 #[pyclass(frozen)]
 struct Toolset(Local<Arc<bridge::Toolset>>);
@@ -121,12 +112,8 @@ struct Toolset(Local<Arc<bridge::Toolset>>);
 impl Toolset {
     #[new]
     fn new(tools: &str, servers: Vec<PyRef<Servers>>) -> PyResult<Self> {
-        let servers =
-            servers.iter().map(|servers| servers.0.get().cloned()).collect::<PyResult<_>>()?;
-        bridge::Toolset::new(tools, servers)
-            .map(Local::new)
-            .map(Self)
-            .map_err(PyValueError::new_err)
+        let servers = servers.iter().map(|servers| servers.0.get().cloned());
+        local(bridge::Toolset::new(tools, servers.collect::<PyResult<_>>()?)).map(Self)
     }
 }
 
@@ -147,115 +134,20 @@ impl Workspace {
         py.detach(|| self.0.read(path))
     }
 
-    fn list(&self, py: Python) -> std::io::Result<Vec<(OsString, u64)>> {
-        let files = py.detach(|| self.0.list())?;
-        Ok(files.into_iter().map(|file| (file.path.into(), file.size)).collect())
+    fn list<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        values::files(py, py.detach(|| self.0.list())?)
     }
 }
 
 #[pyclass(frozen)]
-struct Runner(Local<bridge::Runner>);
+struct Runner(Local<toolcell::Runner>);
 
 #[pymethods]
 impl Runner {
-    #[new]
-    fn new(engine: &Engine, label: String, workspace: Option<PathBuf>) -> PyResult<Self> {
-        bridge::Runner::new(engine.0.get()?, label, workspace)
-            .map(Local::new)
-            .map(Self)
-            .map_err(PyRuntimeError::new_err)
-    }
-
-    fn exec(
-        &self,
-        code: &Bound<PyString>,
-        tools: &Toolset,
-        time_limit: Option<f64>,
-        streams: bool,
-        to: &Mailbox,
-        ticket: u32,
-    ) -> PyResult<Exec> {
-        let request = bridge::ExecRequest { time_limit, streams, ..Default::default() };
-        let exec =
-            self.0.get()?.exec(lossy(code), tools.0.get()?, request, to.mailbox.ticket(ticket));
-        exec.map(Local::new).map(Exec).map_err(PyValueError::new_err)
-    }
-
-    fn busy(&self) -> PyResult<bool> {
-        Ok(self.0.get()?.busy())
-    }
-
     fn abort(&self, reason: &Bound<PyString>) {
         self.0.stop(|it| it.abort(&lossy(reason)));
     }
 
-    fn dispose(&self) {
-        self.0.stop(|it| it.dispose());
-    }
-
-    fn workspace(&self) -> PyResult<Workspace> {
-        Ok(Workspace(self.0.get()?.workspace().borrowed()))
-    }
-}
-
-#[pyclass(frozen)]
-struct Exec(Local<toolcell::AbortHandle>);
-
-#[pymethods]
-impl Exec {
-    fn cancel(&self) {
-        self.0.stop(|it| it.abort("its result is no longer awaited"));
-    }
-}
-
-#[pyclass(frozen)]
-struct Agent(Local<bridge::Agent>);
-
-#[pymethods]
-impl Agent {
-    #[new]
-    fn new(
-        engine: &Engine,
-        tools: &Toolset,
-        label: String,
-        workspace: Option<PathBuf>,
-        default_wait: Option<f64>,
-        wants: [bool; 2],
-    ) -> PyResult<Self> {
-        let agent = bridge::Agent::new(
-            engine.0.get()?,
-            tools.0.get()?.clone(),
-            label,
-            workspace,
-            default_wait,
-            wants,
-        );
-        agent.map(Local::new).map(Self).map_err(PyRuntimeError::new_err)
-    }
-
-    fn listen(&self, to: &Mailbox, ticket: u32) -> PyResult<()> {
-        self.0.get().map(|it| it.listen(to.mailbox.ticket(ticket)))
-    }
-
-    fn definition(&self) -> PyResult<String> {
-        Ok(self.0.get()?.definition())
-    }
-
-    fn call(
-        &self,
-        input: &Bound<PyString>,
-        turn: Option<&Turn>,
-        to: &Mailbox,
-        ticket: u32,
-    ) -> PyResult<Call> {
-        let turn = turn.map(|turn| turn.0.get()).transpose()?;
-        Ok(Call(Local::new(self.0.get()?.call(lossy(input), turn, to.mailbox.ticket(ticket)))))
-    }
-
-    fn turn(&self) -> PyResult<Turn> {
-        Ok(Turn(Local::new(self.0.get()?.turn())))
-    }
-
     fn busy(&self) -> PyResult<bool> {
         Ok(self.0.get()?.busy())
     }
@@ -270,12 +162,28 @@ impl Agent {
 }
 
 #[pyclass(frozen)]
-struct Call(Local<Arc<bridge::CallHandle>>);
+struct Agent(Local<bridge::Agent<Py<PyAny>>>);
 
 #[pymethods]
-impl Call {
-    fn cancel(&self) {
-        self.0.stop(|it| it.cancel());
+impl Agent {
+    fn definition(&self) -> PyResult<String> {
+        Ok(self.0.get()?.definition())
+    }
+
+    fn turn(&self) -> PyResult<Turn> {
+        Ok(Turn(Local::new(self.0.get()?.tool.turn())))
+    }
+
+    fn busy(&self) -> PyResult<bool> {
+        Ok(self.0.get()?.tool.busy())
+    }
+
+    fn dispose(&self) {
+        self.0.stop(|it| it.tool.dispose());
+    }
+
+    fn workspace(&self) -> PyResult<Workspace> {
+        Ok(Workspace(self.0.get()?.tool.workspace().borrowed()))
     }
 }
 
@@ -293,36 +201,34 @@ impl Turn {
     }
 }
 
-#[pyfunction]
-fn disposed_result() -> String {
-    bridge::json(Unsent::Disposed.result())
-}
-
-#[pyfunction]
-fn busy_result() -> String {
-    bridge::json(Unsent::Busy.result())
-}
-
-#[pyfunction]
-fn aborted_result(reason: &Bound<PyString>) -> String {
-    bridge::json(Unsent::Aborted(lossy(reason)).result())
-}
-
-#[pyfunction]
-fn close_all(py: Python) {
-    py.detach(|| bridge::close_all(None));
-}
-
-#[pyfunction]
-fn command(py: Python, arguments: Vec<OsString>) -> u8 {
-    py.detach(|| toolcell_cli::main(arguments))
-}
-
 #[pymodule]
 mod _native {
+    use super::*;
     #[pymodule_export]
-    use super::{
-        Agent, Engine, Mailbox, Runner, Toolset, aborted_result, busy_result, close_all, command,
-        disposed_result,
-    };
+    use super::{Engine, Mailbox, Toolset};
+
+    #[pyfunction]
+    fn disposed_result(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        values::result(py, Unsent::Disposed.result())
+    }
+
+    #[pyfunction]
+    fn busy_result(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
+        values::result(py, Unsent::Busy.result())
+    }
+
+    #[pyfunction]
+    fn aborted_result<'py>(reason: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
+        values::result(reason.py(), Unsent::Aborted(lossy(reason)).result())
+    }
+
+    #[pyfunction]
+    fn close_all(py: Python) {
+        py.detach(|| bridge::close_all(None));
+    }
+
+    #[pyfunction]
+    fn command(py: Python, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| toolcell_cli::main(arguments))
+    }
 }

@@ -66,7 +66,7 @@ async def check(cluster, worker):
         result = await runner.exec("x = None", time_limit=-1)
         assert (result.outcome, result.state) == ("not_run", "kept"), result
 
-        with unittest.mock.patch("toolcell._dispatcher.Handlers.call", side_effect=MemoryError):
+        with unittest.mock.patch("toolcell._handlers.Handlers.call", side_effect=MemoryError):
             result = await runner.exec("x = None; await hang()")
         assert (result.outcome, result.state) == ("aborted", "rolled_back"), result
         assert "MemoryError" in result.stderr and (await runner.exec("x")).value == "'ab'"

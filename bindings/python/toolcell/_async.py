@@ -7,8 +7,16 @@ from collections.abc import Callable, Coroutine, Generator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _loops
-from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._dispatcher import OnOutput, Ticket
+from ._base import (
+    BaseCodeExecution,
+    BaseRunner,
+    BaseRuntime,
+    BaseTurn,
+    ModelInput,
+    Waiter,
+    started_servers,
+)
+from ._requests import OnOutput, Request
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -52,20 +60,20 @@ class Begun(Coroutine[Any, Any, T]):
 
 
 class _OnLoop(Waiter):
-    def dispatcher(self) -> _loops.LoopDispatcher:
+    def handlers(self) -> _loops.LoopHandlers:
         try:
-            return _loops.dispatcher_of(asyncio.get_running_loop())
+            return _loops.handlers_of(asyncio.get_running_loop())
         except RuntimeError:
             raise RuntimeError(
                 "no event loop is running: call this in an async function, or use toolcell.blocking"
             ) from None
 
-    def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
-        dispatcher = self.dispatcher()
-        dispatcher.resume()
-        future: Stoppable[Any] = Stoppable(loop=dispatcher.handlers.loop)
-        ticket.outcome = future
-        future.work = dispatcher.request(ticket, send, *arguments)
+    def wait(self, request: Request, submit: Callable[..., Any], *arguments: object) -> Any:
+        request.handlers = handlers = self.handlers()
+        handlers.resume()
+        future: Stoppable[Any] = Stoppable(loop=handlers.loop)
+        request.outcome = future
+        future.work = submit((handlers.native, request), *arguments)
         return Begun(future)
 
 
@@ -130,8 +138,7 @@ class Runtime(BaseRuntime[Runner, CodeExecution]):
 
     async def mcp_servers(self, config: AnyPath, *, deny: Sequence[str] = ()) -> McpServers:
         """Starts the servers of an MCP configuration, outside the sandbox, and waits for them."""
-        servers: McpServers = await self._mcp_servers(config, deny)
-        return servers
+        return started_servers(*await self._do(self._engine.servers, config, deny))
 
     async def __aenter__(self) -> Self:
         await self.start()

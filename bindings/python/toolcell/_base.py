@@ -5,15 +5,15 @@ from __future__ import annotations
 import atexit
 import functools
 import json
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from . import _native as lib
-from . import _settings, _values
-from ._dispatcher import OnEvent, OnOutput, OnWake, Ticket
-from ._loops import LoopDispatcher
+from . import _settings
+from ._handlers import log
+from ._loops import LoopHandlers
+from ._requests import Hooks, ModelCall, OnEvent, OnOutput, OnWake, Request, Script
 from ._settings import AnyPath, Settings
 from ._tools import Catalog, McpServers, ToolLike, Toolset
 from ._values import WorkspaceFile
@@ -46,16 +46,16 @@ class Workspace:
 
     def list(self) -> list[WorkspaceFile]:
         """The regular files at any depth."""
-        return [WorkspaceFile(*file) for file in self._native.list()]
+        return self._native.list()
 
 
 class Waiter:
-    """Sends a request through a dispatcher, and returns its result or something to await."""
+    """Submits a request, and returns its result or something to await."""
 
-    def dispatcher(self) -> LoopDispatcher:
+    def handlers(self) -> LoopHandlers:
         raise NotImplementedError
 
-    def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
+    def wait(self, request: Request, submit: Callable[..., lib.Work], *arguments: object) -> Any:
         raise NotImplementedError
 
 
@@ -98,28 +98,23 @@ class BaseRunner(BaseSession):
         self._native.abort(reason)
 
     def _exec(self, code: str, time_limit: float | None, on_output: OnOutput | None) -> Any:
-        ticket = Ticket(
-            read=_values.read_result, tools=self._tools, on_output=on_output, owner=self
-        )
-        arguments = code, self._tools.catalog.native, time_limit, on_output is not None
-        return self._runtime._waiter.wait(ticket, self._native.exec, *arguments)
+        runtime, tools = self._runtime, self._tools
+        arguments = self._native, tools.catalog.native, code, time_limit, on_output is not None
+        request = Script(self, tools, on_output)
+        return runtime._waiter.wait(request, runtime._engine.exec, *arguments)
 
 
 class BaseCodeExecution(BaseSession):
     _native: lib.Agent
 
     def __init__(
-        self,
-        native: lib.Agent,
-        tools: Toolset,
-        runtime: BaseRuntime[Any, Any],
-        hooks: Ticket | None,
+        self, native: lib.Agent, tools: Toolset, runtime: BaseRuntime[Any, Any], hooks: Hooks
     ):
         self._native = native
         self._tools = tools
         self._runtime = runtime
         self._hooks = hooks
-        self._dispatcher: LoopDispatcher | None = None
+        self._handlers: LoopHandlers | None = None
 
     @property
     def definition(self) -> dict[str, Any]:
@@ -129,18 +124,14 @@ class BaseCodeExecution(BaseSession):
 
     def _call(self, model_input: ModelInput, turn: lib.Turn | None) -> Any:
         waiter = self._runtime._waiter
-        if (last := self._dispatcher) is not (dispatcher := waiter.dispatcher()):
-            if last and last.outlasting and not last.first_loop.is_running():
-                last.move()  # The host has left that loop without closing it.
-            self._dispatcher = dispatcher
-            if self._hooks:
-                dispatcher.listen(self._hooks, self._native.listen)
+        last, self._handlers = self._handlers, waiter.handlers()
+        is_elsewhere = last is not self._handlers
+        if last and is_elsewhere and last.outlasting and not last.first_loop.is_running():
+            last.move()  # The host has left that loop without closing it.
         if not isinstance(model_input, str):
             model_input = json.dumps(model_input, default=dict)
-        ticket = Ticket(
-            read=_values.read_reply, tools=self._tools, owner=self, goes_on=self._native.busy
-        )
-        return waiter.wait(ticket, self._native.call, model_input, turn)
+        request = ModelCall(self, self._tools, self._hooks, self._native.busy)
+        return waiter.wait(request, self._runtime._engine.call, self._native, turn, model_input)
 
 
 class BaseTurn:
@@ -182,7 +173,7 @@ class BaseRuntime(Generic[R, C]):
     ) -> R:
         """One agent's interpreter, with a new temporary workspace unless one is named."""
         toolset = Toolset(tools, self._catalogs)
-        return self._runner(lib.Runner(self._engine, label, workspace), toolset, self)
+        return self._runner(self._engine.runner(label, workspace), toolset, self)
 
     def code_execution(
         self,
@@ -196,26 +187,14 @@ class BaseRuntime(Generic[R, C]):
     ) -> C:
         """One agent's `code_execution` tool. `on_wake` refuses a wake by returning a text."""
         toolset, wants = Toolset(tools, self._catalogs), (on_wake is not None, on_event is not None)
-        native = lib.Agent(
-            self._engine, toolset.catalog.native, label, workspace, default_wait, wants
-        )
-        hooks = Ticket(on_wake=on_wake, on_event=on_event) if any(wants) else None
-        return self._code_execution(native, toolset, self, hooks)
+        native = self._engine.agent(toolset.catalog.native, label, workspace, default_wait, *wants)
+        return self._code_execution(native, toolset, self, Hooks(on_wake, on_event))
 
-    def _do(self, send: Callable[..., None]) -> Any:
-        return self._waiter.wait(Ticket(read=lambda *_: None), send)
+    def _do(self, submit: Callable[..., lib.Work], *arguments: object) -> Any:
+        return self._waiter.wait(Request(), submit, *arguments)
 
-    def _mcp_servers(self, config: AnyPath, deny: Sequence[str]) -> Any:
-        started: list[lib.Servers] = []
 
-        def read(text: str, _: object) -> McpServers:
-            failures: dict[str, str] = json.loads(text)
-            for name, cause in failures.items():
-                logging.getLogger("toolcell").warning("MCP server %r failed: %s", name, cause)
-            return McpServers(started[0], failures)
-
-        def send(mailbox: lib.Mailbox, ticket: int) -> None:
-            # `extend` stores it before another thread can run `read`.
-            started.extend(map(self._engine.servers, [config], [deny], [mailbox], [ticket]))
-
-        return self._waiter.wait(Ticket(read=read), send)
+def started_servers(native: lib.Servers, failures: Sequence[tuple[str, str]]) -> McpServers:
+    for name, cause in failures:
+        log.warning("MCP server %r failed: %s", name, cause)
+    return McpServers(native, dict(failures))

@@ -1,8 +1,8 @@
-"""Gives each event loop its dispatcher, and serves the scripts that outlast their loop.
+"""Gives each event loop its mailbox and handlers, and serves the scripts that outlast their loop.
 
 A host may have one `asyncio.run` for each call. A script that goes on past `wait_ms`, or in the
-background, still calls tools after that loop has ended. Its dispatcher then moves to the
-package's own loop, which runs in a thread.
+background, still calls tools after that loop has ended. Its mailbox then moves to the package's
+own loop, which runs in a thread.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ import threading
 import weakref
 
 from . import _native, _tools
-from ._dispatcher import Dispatcher, Message
+from ._handlers import Handlers
 
 #: How long a loop that is told to stop waits for a handler that such a script has called.
 _GRACE_SECONDS = 10
 _CLEAN_UP_SECONDS = 0.05
 
-_dispatchers: dict[asyncio.AbstractEventLoop, LoopDispatcher] = {}
+_by_loop: dict[asyncio.AbstractEventLoop, LoopHandlers] = {}
 _own: list[asyncio.AbstractEventLoop] = []
 _lock = threading.RLock()
 
@@ -38,25 +38,25 @@ def own_loop() -> asyncio.AbstractEventLoop:
     with _lock:
         if not _own:
             loop = asyncio.new_event_loop()
-            dispatcher_of(loop)
+            handlers_of(loop)
             threading.Thread(target=loop.run_forever, name="toolcell-loop", daemon=True).start()
             _own.append(loop)
         return _own[0]
 
 
-def dispatcher_of(loop: asyncio.AbstractEventLoop) -> LoopDispatcher:
-    return _dispatchers.get(loop) or _dispatchers.setdefault(loop, LoopDispatcher(loop))
+def handlers_of(loop: asyncio.AbstractEventLoop) -> LoopHandlers:
+    return _by_loop.get(loop) or _by_loop.setdefault(loop, LoopHandlers(loop))
 
 
-class LoopDispatcher(Dispatcher):
+class LoopHandlers(Handlers):
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.native = _native.Mailbox()
         super().__init__(loop, self.native)
         self.first_loop, self.process = loop, os.getpid()
         #: The requests that have their reply, and whose scripts go on.
-        self.outlasting: set[int] = set()
-        #: While the loop is stopping: the messages since, which could start more work on it.
-        self.held: list[Message] | None = None
+        self.outlasting: set[object] = set()
+        #: While the loop is stopping, events stay in the mailbox, as they could start work on it.
+        self.is_paused = False
         self.resuming: asyncio.TimerHandle | None = None
         self.waited_for: weakref.WeakSet[asyncio.Task[None]] = weakref.WeakSet()
         reader = functools.partial(self.read)
@@ -66,44 +66,33 @@ class LoopDispatcher(Dispatcher):
         self.on_close.atexit = False
 
     def read(self) -> None:
-        messages = self.native.read()
-        if self.held is None:
-            self.dispatch(messages)
-        else:
-            self.held += messages
+        if self.is_paused:
+            return self.native.ignore()
+        self.native.deliver()
+        if self.loop is not self.first_loop and not self.native.has_listeners():
+            self.loop.remove_reader(self.native.fileno())
 
     def resume(self) -> None:
-        held, self.held = self.held, None
-        if held:
-            self.dispatch(held)
+        if self.is_paused:
+            self.is_paused = False
+            self.read()
 
-    def dispatch(self, messages: list[Message]) -> None:
-        self.receive(messages)
-        if self.handlers.loop is self.first_loop:
-            self.note_outlasting(messages)
-        elif not self.tickets:
-            self.handlers.loop.remove_reader(self.native.fileno())
+    def begin_outlasting(self, request: object) -> None:
+        if self.loop is self.first_loop:
+            self.outlasting.add(request)
+            # asyncio has no hook for the end of a run, so the loop's `stop` is wrapped meanwhile.
+            vars(self.loop)["stop"] = self.stop_loop
 
-    def note_outlasting(self, messages: list[Message]) -> None:
-        had_any = bool(self.outlasting)
-        for kind, number, _, _, _, _ in messages:
-            if kind == "released":
-                self.outlasting.discard(number)
-            elif kind == "done" and number in self.tickets:
-                ticket = self.tickets[number]()
-                if ticket and ticket.goes_on():
-                    self.outlasting.add(number)
-        # asyncio has no hook for the end of a run, so the loop's `stop` is wrapped meanwhile.
-        if self.outlasting and not had_any:
-            vars(self.first_loop)["stop"] = self.stop_loop
-        elif had_any and not self.outlasting:
+    def end_outlasting(self, request: object) -> None:
+        if self.outlasting == {request}:
             vars(self.first_loop).pop("stop", None)
+        self.outlasting.discard(request)
 
     def stop_loop(self) -> None:
         """Lets the handlers that are under way finish first, as no call can be made twice."""
-        loop, begun = self.first_loop, set(self.handlers.tasks.values()) - set(self.waited_for)
+        loop, begun = self.first_loop, set(self.tasks.values()) - set(self.waited_for)
         self.waited_for.update(begun)
-        self.held = self.held or []
+        self.is_paused = True
         if self.resuming:
             self.resuming.cancel()
 
@@ -121,20 +110,20 @@ class LoopDispatcher(Dispatcher):
     def move(self) -> None:
         """Leaves a loop that will not run again, and fails the calls that are still on it."""
         loop = self.first_loop
-        if self.process != os.getpid() or _dispatchers.get(loop) is not self:
+        if self.process != os.getpid() or _by_loop.get(loop) is not self:
             return
-        del _dispatchers[loop]
+        del _by_loop[loop]
         self.on_close.detach()
         vars(loop).pop("stop", None)
         if not loop.is_closed():
             loop.remove_reader(self.native.fileno())
         if self.resuming:
             self.resuming.cancel()
-        for number in list(self.handlers.tasks):
-            self.handlers.cancel(number)
-            del self.handlers.tasks[number]
+        for number in list(self.tasks):
+            self.cancel(number)
+            del self.tasks[number]
             self.native.answer(number, *_tools.unanswered("the host's event loop ended"))
-        if self.tickets:
-            self.handlers.loop = own = own_loop()
-            own.call_soon_threadsafe(self.resume)
+        if self.native.has_listeners():
+            self.loop = own = own_loop()
             own.call_soon_threadsafe(own.add_reader, self.native.fileno(), self.read)
+            own.call_soon_threadsafe(self.resume)

@@ -1,14 +1,27 @@
-"""The Ray actor that holds one node's runtime. It passes a script's messages on as they are."""
+"""The Ray actor that holds one node's runtime. It passes a script's events on as they are."""
 
 from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
-from . import _dispatcher, _native, _settings
+from . import _native, _settings
 from ._settings import AnyPath, Settings
+
+#: The name of a method of `Request`, and its arguments.
+Event = tuple[str, tuple[Any, ...]]
+
+
+class _Recorder:
+    """A listener that keeps each event, for the listener in the process that has the tools."""
+
+    def __init__(self) -> None:
+        self.events: list[Event] = []
+
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return lambda *arguments: self.events.append((method, arguments))
 
 
 class Node:
@@ -17,38 +30,46 @@ class Node:
         self.toolset = functools.lru_cache(32)(lambda tools: _native.Toolset(tools, []))
         self.runners: dict[str, _native.Runner] = {}
         self.scripts: dict[str, tuple[_native.Mailbox, _native.Runner]] = {}
-        #: Each runner's last script, and the message with its result.
-        self.endings: dict[str, tuple[str, asyncio.Future[_dispatcher.Message]]] = {}
+        #: Each runner's last script, and the event with its result.
+        self.endings: dict[str, tuple[str, asyncio.Future[Event]]] = {}
 
     async def open(self, key: str, label: str, workspace: AnyPath | None) -> None:
         if key not in self.runners:
-            self.runners[key] = _native.Runner(self.engine, label, workspace)
+            self.runners[key] = self.engine.runner(label, workspace)
 
     async def exec(
         self, key: str, script: str, code: str, tools: str, time_limit: float | None, streams: bool
-    ) -> AsyncIterator[list[_dispatcher.Message]]:
+    ) -> AsyncIterator[list[Event]]:
         """The first batch is empty, and says that the script can be aborted."""
-        runner, mailbox = self.runners[key], _native.Mailbox()
-        loop, batches = asyncio.get_running_loop(), asyncio.Queue[list[_dispatcher.Message]]()
-        runner.exec(code, self.toolset(tools), time_limit, streams, mailbox, 0)
+        runner, mailbox, recorder = self.runners[key], _native.Mailbox(), _Recorder()
+        loop, batches = asyncio.get_running_loop(), asyncio.Queue[list[Event]]()
+        toolset = self.toolset(tools)
+        self.engine.exec((mailbox, recorder), runner, toolset, code, time_limit, streams)
         ending = loop.create_future()
         self.scripts[script], self.endings[key] = (mailbox, runner), (script, ending)
 
         def read() -> None:
-            batches.put_nowait(messages := mailbox.read())
-            for message in messages:
-                if message[0] == "done":
-                    loop.remove_reader(mailbox.fileno())
+            mailbox.deliver()
+            events, recorder.events = recorder.events, []
+            batches.put_nowait(events)
+            for event in events:
+                if event[0] in ("on_done", "on_failed"):
                     del self.scripts[script]
-                    ending.set_result(message)
+                    ending.set_result(event)
+            if not mailbox.has_listeners():
+                loop.remove_reader(mailbox.fileno())
 
         loop.add_reader(mailbox.fileno(), read)
         yield []
         while not (ending.done() and batches.empty()):
-            yield [m for m in await batches.get() if m[0] != "call" or mailbox.release(m[2])]
+            yield [
+                (method, arguments)
+                for method, arguments in await batches.get()
+                if method != "on_call" or mailbox.release(arguments[0])
+            ]
 
-    async def recover(self, key: str, script: str, reason: str) -> _dispatcher.Message | None:
-        """Aborts a script whose messages no longer arrive. Returns its last, if it was begun."""
+    async def recover(self, key: str, script: str, reason: str) -> Event | None:
+        """Aborts a script whose events no longer arrive. Returns its last, if it was begun."""
         await self.abort(script, reason)
         last, ending = self.endings.get(key, ("", None))
         return await ending if ending and last == script else None

@@ -1,14 +1,10 @@
-"""What scripts end with, and what hosts hear of them."""
+"""What scripts end with, and what hosts hear of them. `src/values.rs` fills fields by position."""
 
 from __future__ import annotations
 
 import base64
-import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
-
-# `json.loads` would first look for white space, which the library does not write.
-_decode = json.JSONDecoder().raw_decode
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,29 +85,3 @@ class Event:
     script_id: str
     tool: str
     duration_ms: float | None
-
-
-def _images(described: list[dict[str, str]], blobs: list[bytes]) -> list[Media]:
-    """A reply's last images are its result's."""
-    pairs = zip(described, blobs[len(blobs) - len(described) :], strict=True)
-    return [Media(image["mime_type"], data) for image, data in pairs]
-
-
-def _result(fields: dict[str, Any], blobs: list[bytes]) -> ExecResult:
-    result = ExecResult(**fields)
-    if result.calls or result.images:
-        result.calls = [CallRecord(**call) for call in fields["calls"]]
-        result.images = _images(fields["images"], blobs)
-    return result
-
-
-def read_result(text: str, blobs: list[bytes]) -> ExecResult:
-    return _result(_decode(text)[0], blobs)
-
-
-def read_reply(text: str, blobs: list[bytes]) -> Reply:
-    fields = _decode(text)[0]
-    fields["images"] = _images(fields["images"], blobs)
-    fields["files"] = [WorkspaceFile(**file) for file in fields["files"]]
-    fields["result"] = fields["result"] and _result(fields["result"], blobs)
-    return Reply(**fields)

@@ -11,8 +11,16 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from . import _loops
-from ._base import BaseCodeExecution, BaseRunner, BaseRuntime, BaseTurn, ModelInput, Waiter
-from ._dispatcher import OnOutput, Ticket
+from ._base import (
+    BaseCodeExecution,
+    BaseRunner,
+    BaseRuntime,
+    BaseTurn,
+    ModelInput,
+    Waiter,
+    started_servers,
+)
+from ._requests import OnOutput, Request
 from ._settings import AnyPath
 from ._tools import McpServers
 from ._values import ExecResult, Reply
@@ -24,17 +32,18 @@ __all__ = ["CodeExecution", "Runner", "Runtime", "Turn"]
 
 
 class _OnThread(Waiter):
-    def dispatcher(self) -> _loops.LoopDispatcher:
+    def handlers(self) -> _loops.LoopHandlers:
         loop = _loops.own_loop()
         if loop is asyncio._get_running_loop():
             raise RuntimeError("a listener cannot wait: hand its news to a queue or a thread")
-        return _loops.dispatcher_of(loop)
+        return _loops.handlers_of(loop)
 
-    def wait(self, ticket: Ticket, send: Callable[..., Any], *arguments: object) -> Any:
+    def wait(self, request: Request, submit: Callable[..., Any], *arguments: object) -> Any:
+        request.handlers = handlers = self.handlers()
         future: Future[Any] = Future()
-        ticket.outcome, work = future, None
+        request.outcome, work = future, None
         try:
-            work = self.dispatcher().request(ticket, send, *arguments)
+            work = submit((handlers.native, request), *arguments)
             return future.result()
         except BaseException:
             if work:
@@ -85,8 +94,7 @@ class Runtime(BaseRuntime[Runner, CodeExecution]):
         self._do(self._engine.close)
 
     def mcp_servers(self, config: AnyPath, *, deny: Sequence[str] = ()) -> McpServers:
-        servers: McpServers = self._mcp_servers(config, deny)
-        return servers
+        return started_servers(*self._do(self._engine.servers, config, deny))
 
     def __enter__(self) -> Self:
         self.start()

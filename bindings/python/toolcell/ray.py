@@ -19,11 +19,12 @@ import ray
 from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import _native, _settings, _values
+from . import _native, _settings
 from ._async import AsyncWith, Begun, Stoppable
 from ._base import Workspace
-from ._dispatcher import Dispatcher, OnOutput, Ticket
-from ._node import Node
+from ._handlers import Handlers
+from ._node import Event, Node
+from ._requests import OnOutput, Script
 from ._settings import AnyPath, Settings
 from ._tools import Catalog, ToolLike, Toolset
 from ._values import ExecResult
@@ -94,24 +95,27 @@ class Runtime:
             self._nodes = {place: node for place, node in self._nodes.items() if node is not lost}
 
 
-class _Script:
+class _Script(Script):
     """One exec, and the mailbox that its handlers answer to."""
 
-    def __init__(self) -> None:
+    def __init__(self, tools: Toolset, on_output: OnOutput | None) -> None:
+        super().__init__(None, tools, on_output)
         self.key = uuid.uuid4().hex
         self.node: Any = None
         #: It is done once the script is stopped, and its result is the abort's reason.
         self.stop: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self.dispatcher = Dispatcher(self.stop.get_loop(), self)
+        self.outcome = self.result = asyncio.Future[ExecResult]()
+        self.handlers = Handlers(self.stop.get_loop(), self)
+
+    def receive(self, events: list[Event]) -> None:
+        for method, arguments in events:
+            getattr(self, method)(*arguments)
 
     def abort(self, reason: str) -> None:
         if not self.stop.done():
             self.stop.set_result(reason)
-            self.cancel_handlers()
-
-    def cancel_handlers(self) -> None:
-        for number in self.dispatcher.handlers.tasks:
-            self.dispatcher.handlers.cancel(number)
+            for number in self.handlers.tasks:
+                self.handlers.cancel(number)
 
     def cancel(self) -> None:
         self.abort("its result is no longer awaited")
@@ -151,14 +155,13 @@ class Runner(AsyncWith):
     ) -> Coroutine[Any, Any, ExecResult]:
         outcome: Stoppable[ExecResult] = Stoppable(loop=asyncio.get_running_loop())
         if self._is_disposed:
-            outcome.set_result(_read(_native.disposed_result()))
+            outcome.set_result(_native.disposed_result())
         elif self.busy:
-            outcome.set_result(_read(_native.busy_result()))
+            outcome.set_result(_native.busy_result())
         else:
-            self._script = outcome.work = script = _Script()
-            ticket = Ticket(read=_values.read_result, tools=self._tools, on_output=on_output)
+            self._script = outcome.work = script = _Script(self._tools, on_output)
             request = code, self._tools.catalog.described, time_limit, on_output is not None
-            run = self._settle(outcome, self._last, self._run(script, ticket, request), script)
+            run = self._settle(outcome, self._last, self._run(script, request), script)
             self._last = asyncio.ensure_future(run)
         return Begun(outcome)
 
@@ -185,7 +188,7 @@ class Runner(AsyncWith):
         with self._lock:
             for is_last in False, False, True:
                 if self._is_disposed:
-                    raise RuntimeError(_read(_native.disposed_result()).stderr.splitlines()[0])
+                    raise RuntimeError(_native.disposed_result().stderr.splitlines()[0])
                 node = self._node or self._runtime._place()
                 try:
                     ray.get(node.open.remote(self._key, *self._place))
@@ -214,7 +217,7 @@ class Runner(AsyncWith):
         result = await run
         script.abort("it has ended")
         if self._is_disposed:
-            disposed = _read(_native.disposed_result())
+            disposed = _native.disposed_result()
             result = dataclasses.replace(disposed, stdout=result.stdout, calls=result.calls)
         elif self._has_moved:
             self._has_moved, result.state = False, "lost"
@@ -222,21 +225,17 @@ class Runner(AsyncWith):
         if not outcome.done():
             outcome.set_result(result)
 
-    async def _run(
-        self, script: _Script, ticket: Ticket, request: tuple[object, ...]
-    ) -> ExecResult:
+    async def _run(self, script: _Script, request: tuple[object, ...]) -> ExecResult:
         connected = asyncio.ensure_future(asyncio.to_thread(self._connect))
         await asyncio.wait([connected, script.stop], return_when=asyncio.FIRST_COMPLETED)
         if script.stop.done():
             connected.cancel()
-            return _read(_native.aborted_result(script.stop.result()))
+            return _native.aborted_result(script.stop.result())
         if error := connected.exception():
             return _not_run(f"no node could take its runner: {_describe(error)}")
         node = script.node = connected.result()
-        ticket.outcome = result = asyncio.Future[ExecResult]()
-        script.dispatcher.tickets[0] = lambda: ticket
         try:
-            await self._follow(script, request, result)
+            await self._follow(script, request)
         except Exception as error:
             # Only the node knows whether it is lost, and what has become of the script.
             script.abort(f"its messages could not be passed on ({_describe(error)})")
@@ -247,25 +246,19 @@ class Runner(AsyncWith):
                 return ExecResult("", _NODE_LOST, 1, "crashed", True, "lost")
             if not ending:
                 return _not_run(_describe(error))
-            script.dispatcher.receive([ending])
-        return result.result()
+            script.receive([ending])
+        return script.result.result()
 
-    async def _follow(
-        self, script: _Script, request: tuple[object, ...], result: asyncio.Future[ExecResult]
-    ) -> None:
-        node, is_sent = script.node, False
+    async def _follow(self, script: _Script, request: tuple[object, ...]) -> None:
+        node, result, is_sent = script.node, script.result, False
         async for batch in node.exec.remote(self._key, script.key, *request):
-            script.dispatcher.receive(await batch)
+            script.receive(await batch)
             if not is_sent:
                 is_sent = True
                 script.stop.add_done_callback(
                     lambda stop: result.done() or node.abort.remote(script.key, stop.result())
                 )
-        result.result()  # It raises if the messages have ended early.
-
-
-def _read(result: str) -> ExecResult:
-    return _values.read_result(result, [])
+        result.result()  # It raises if the events have ended early.
 
 
 def _not_run(cause: str) -> ExecResult:

@@ -23,7 +23,8 @@ const PAUSE: Duration = Duration::from_micros(500);
 const READS_BEFORE_PAUSE: u32 = 8;
 
 /// One of a script's two output streams.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Stream {
     /// File descriptor 1.
     Stdout,
