@@ -86,9 +86,9 @@ impl<L: Listener, H: Send + Sync + 'static> Tools for Bound<L, H> {
         self.tools.catalog()
     }
 
-    fn ready(&self, script: &str) -> Option<ReadyFuture> {
+    fn ready(&self, name: Option<&str>) -> Option<ReadyFuture> {
         let waits: Vec<_> =
-            self.tools.servers.iter().filter_map(|servers| servers.ready(script)).collect();
+            self.tools.servers.iter().filter_map(|servers| servers.ready(name)).collect();
         (!waits.is_empty())
             .then(|| -> ReadyFuture { Box::pin(async { drop(join_all(waits).await) }) })
     }

@@ -9,6 +9,7 @@ use toolcell::{
 };
 use toolcell_mcp::Status;
 
+use crate::error::Error;
 use crate::options::Options;
 
 /// A script that checks the sandbox from inside. Its value is `True` if listing `/proc`, opening a
@@ -51,7 +52,7 @@ impl Report {
 }
 
 /// Exits with 1 if anything is wrong.
-pub async fn run(options: &Options) -> Result<u8, String> {
+pub async fn run(options: &Options) -> Result<u8, Error> {
     let (settings, workspace) = (options.settings(), options.workspace()?);
     let servers = options.servers(&settings)?;
     let runtime = Runtime::new(settings);
@@ -91,12 +92,11 @@ async fn examine(
     runtime: &Runtime,
     installation: &Installation,
     workspace: Option<Workspace>,
-) -> Result<(), String> {
+) -> Result<(), Error> {
     let Installation { python, confinement, .. } = installation;
     report.check(Ok(format!("{} at {}", python.version, python.executable.display())));
     let options = RunnerOptions { label: "doctor".into(), workspace };
-    let runner =
-        runtime.runner_with(Functions::new(), options).map_err(|error| error.to_string())?;
+    let runner = runtime.runner_with(Functions::new(), options)?;
     let probe = runner.exec(PROBE).await;
     if probe.outcome != Outcome::Finished || probe.return_code != 0 {
         report.check(Err(probe.stderr));

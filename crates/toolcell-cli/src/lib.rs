@@ -9,6 +9,7 @@ macro_rules! say {
 }
 
 mod doctor;
+mod error;
 mod options;
 mod printer;
 mod run;
@@ -23,6 +24,8 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
+
+use error::Error;
 
 /// The exit code for a bad option, script path or configuration, as clap uses it.
 const USAGE: u8 = 2;
@@ -65,14 +68,14 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let executor = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let ended = executor.map_err(|error| error.to_string()).and_then(|executor| {
+    let ended = executor.map_err(Error::from).and_then(|executor| {
         let ended = executor.block_on(command);
         // A normal shutdown would wait for any read of standard input, which cannot be cancelled.
         executor.shutdown_background();
         ended
     });
-    ended.unwrap_or_else(|message| {
-        say!("{message}");
+    ended.unwrap_or_else(|error| {
+        say!("{error}");
         USAGE
     })
 }
@@ -96,12 +99,11 @@ fn ignores_hangup() -> bool {
 }
 
 /// Resolves to the exit code and the reason once the command is told to stop.
-fn stop_signal() -> Result<impl Future<Output = (u8, &'static str)>, String> {
-    let listen = |kind| signal(kind).map_err(|error| error.to_string());
-    let mut interrupt = listen(SignalKind::interrupt())?;
-    let mut terminate = listen(SignalKind::terminate())?;
+fn stop_signal() -> io::Result<impl Future<Output = (u8, &'static str)>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     // Under `nohup`, SIGHUP must stay ignored, so no handler is installed for it.
-    let mut hangup = (!ignores_hangup()).then(|| listen(SignalKind::hangup())).transpose()?;
+    let mut hangup = (!ignores_hangup()).then(|| signal(SignalKind::hangup())).transpose()?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => (130, "interrupted by Ctrl-C"),

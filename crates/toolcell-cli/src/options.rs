@@ -7,6 +7,7 @@ use clap::Args;
 use toolcell::{Settings, Spelling, Tools, Workspace};
 use toolcell_mcp::{Config, Globs, Servers, Status};
 
+use crate::error::Error;
 use crate::settings::SettingOptions;
 
 #[derive(Args)]
@@ -42,13 +43,10 @@ impl Options {
         })
     }
 
-    pub fn servers(&self, settings: &Settings) -> Result<Servers, String> {
+    pub fn servers(&self, settings: &Settings) -> Result<Servers, Error> {
         let mut config = Config { deny: Globs::new(&self.deny), ..Config::default() };
         for path in &self.config {
-            config.extend(
-                Config::load(path)
-                    .map_err(|error| format!("cannot use the configuration {error}"))?,
-            );
+            config.extend(Config::load(path)?);
         }
         Ok(Servers::start(config, settings))
     }
@@ -82,10 +80,9 @@ impl Options {
         self.workspace.is_some()
     }
 
-    pub fn workspace(&self) -> Result<Option<Workspace>, String> {
+    pub fn workspace(&self) -> Result<Option<Workspace>, Error> {
         let open = |path: &PathBuf| {
-            Workspace::at(path)
-                .map_err(|error| format!("cannot use --workspace {}: {error}", path.display()))
+            Workspace::at(path).map_err(|error| Error::Workspace(path.clone(), error))
         };
         self.workspace.as_ref().map(open).transpose()
     }

@@ -7,9 +7,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
-use toolcell::{ExecOptions, Media, Output, Runner, RunnerOptions, Runtime, Stream};
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use toolcell::{
+    ExecOptions, Media, Output, Runner, RunnerOptions, Runtime, Settings, Stream, Tools,
+};
 use toolcell_mcp::{Servers, Status};
 
+use crate::error::{Error, ScriptError};
 use crate::options::{Options, report_failure};
 use crate::printer::Printer;
 
@@ -49,9 +54,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(self, matches: &ArgMatches) -> Result<u8, String> {
+    pub async fn run(self, matches: &ArgMatches) -> Result<u8, Error> {
         let settings = self.options.settings();
-        let scripts = self.read_scripts(matches, settings.source_limit)?;
+        let scripts = self.read_scripts(matches, &settings)?;
         let workspace = self.options.workspace()?;
         let servers = self.options.servers(&settings)?;
         let stop = crate::stop_signal()?;
@@ -59,8 +64,7 @@ impl Run {
         let has_servers = servers.statuses().next().is_some();
         let runtime = Runtime::new(settings);
         let options = RunnerOptions { label: "run".into(), workspace };
-        let runner =
-            runtime.runner_with(servers.clone(), options).map_err(|error| error.to_string())?;
+        let runner = runtime.runner_with(servers.clone(), options)?;
         let workspace = runner.workspace().borrowed();
         let mut session = Session { run: &self, runner, servers, reported: HashSet::new() };
         let warm = async {
@@ -86,9 +90,19 @@ impl Run {
     }
 
     /// Reads all scripts, in command-line order, so that a wrong path is found before any has run.
-    fn read_scripts(&self, matches: &ArgMatches, limit: usize) -> Result<Vec<String>, String> {
+    fn read_scripts(
+        &self,
+        matches: &ArgMatches,
+        settings: &Settings,
+    ) -> Result<Vec<String>, Error> {
+        let read = |path: &PathBuf| {
+            read_script(path, settings).map_err(|error| match path == Path::new("-") {
+                true => Error::Script("on standard input".into(), error),
+                false => Error::Script(path.display().to_string(), error),
+            })
+        };
         let places = |id| matches.indices_of(id).into_iter().flatten();
-        let files = places("scripts").zip(self.scripts.iter().map(|path| read_script(path, limit)));
+        let files = places("scripts").zip(self.scripts.iter().map(read));
         let mut scripts: Vec<_> =
             files.chain(places("code").zip(self.code.iter().cloned().map(Ok))).collect();
         scripts.sort_by_key(|(place, _)| *place);
@@ -96,30 +110,15 @@ impl Run {
     }
 }
 
-fn read_script(path: &Path, limit: usize) -> Result<String, String> {
-    let is_stdin = path == Path::new("-");
-    let name = if is_stdin { "on standard input".into() } else { path.display().to_string() };
-    let failed = |cause: String| format!("cannot read the script {name}: {cause}");
+fn read_script(path: &Path, settings: &Settings) -> Result<String, ScriptError> {
+    let source: Box<dyn Read> =
+        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    let source = if is_stdin {
-        Ok(Box::new(io::stdin()) as Box<dyn Read>)
-    } else {
-        File::open(path).map(|file| Box::new(file) as _)
-    };
-    source
-        .and_then(|source| source.take(limit as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| failed(error.to_string()))?;
-    if bytes.len() > limit {
-        return Err(failed(format!(
-            "it is over the limit of {} (--source-limit)",
-            bytesize::ByteSize(limit as u64)
-        )));
-    }
+    source.take((settings.source_limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    settings.check_source(bytes.len())?;
     String::from_utf8(bytes).map_err(|error| {
-        let line = error.as_bytes()[..error.utf8_error().valid_up_to()]
-            .split(|byte| *byte == b'\n')
-            .count();
-        failed(format!("line {line} is not UTF-8. Save the file as UTF-8."))
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        ScriptError::NotUtf8(valid.split(|byte| *byte == b'\n').count())
     })
 }
 
@@ -138,12 +137,10 @@ impl Session<'_> {
     ) -> u8 {
         let mut stop = std::pin::pin!(stop);
         let mut code = 0;
+        let started = |(name, _)| self.servers.ready(Some(&format!("{name}--")));
+        let mut starting = FuturesUnordered::from_iter(self.servers.statuses().filter_map(started));
         for script in scripts {
-            let mut stopped = tokio::select! {
-                biased;
-                stopped = &mut stop => Some(stopped),
-                () = self.servers.wait_for(&script) => None,
-            };
+            let mut stopped = (&mut stop).now_or_never();
             self.report_servers(false);
             let Printer { output, on_call, mut printed } = Printer::start();
             let streamed = (!self.run.json).then(|| output.clone());
@@ -156,6 +153,9 @@ impl Session<'_> {
                     self.runner.abort(reason);
                 }
                 tokio::select! {
+                    biased;
+                    // A server's failure is reported ahead of the output of a script that needs it.
+                    Some(()) = starting.next() => self.report_servers(false),
                     result = &mut exec => break result,
                     signalled = &mut stop, if stopped.is_none() => stopped = Some(signalled),
                     () = output.closed(), if stopped.is_none() => stopped = Some((BROKEN_PIPE, "its output was closed")),

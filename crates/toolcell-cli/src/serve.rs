@@ -10,10 +10,9 @@ use tokio::net::TcpListener;
 use toolcell::{Runtime, Settings};
 use toolcell_mcp::{Gateway, GatewayOptions, HttpOptions};
 
+use crate::error::{Error, TOKEN};
 use crate::options::Options;
 use crate::settings::{LIMITS, SettingOptions};
-
-const TOKEN: &str = "TOOLCELL_TOKEN";
 
 const AFTER_HELP: &str = "\
 A tool runs unasked only if its server marks it read-only or it matches --allow. For any other the \
@@ -54,7 +53,7 @@ impl Serve {
         })
     }
 
-    pub async fn run(self) -> Result<u8, String> {
+    pub async fn run(self) -> Result<u8, Error> {
         // Raise the limit on open files. Each session holds several descriptors, and the usual soft
         // limit would allow only about a hundred sessions.
         let maximum = getrlimit(Resource::Nofile).maximum;
@@ -93,7 +92,7 @@ impl Serve {
             std::future::pending().await
         };
         let ended = tokio::select! {
-            served = serve => served.map(|()| 0).map_err(|error| error.to_string()),
+            served = serve => served.map(|()| 0).map_err(Error::from),
             (code, _) = stop => Ok(code),
             never = report_start => never,
         };
@@ -101,15 +100,12 @@ impl Serve {
         ended
     }
 
-    async fn listen(&self, address: SocketAddr) -> Result<(TcpListener, HttpOptions), String> {
+    async fn listen(&self, address: SocketAddr) -> Result<(TcpListener, HttpOptions), Error> {
         let token = std::env::var(TOKEN).unwrap_or_default().trim().to_owned();
         if token.len() < 16 || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(format!(
-                "--http needs a token of at least 16 ASCII characters in {TOKEN}. Make one with: \
-                 export {TOKEN}=$(python3 -c 'import secrets; print(secrets.token_urlsafe())')"
-            ));
+            return Err(Error::NoToken);
         }
-        let failed = |error| format!("cannot listen on {address}: {error}");
+        let failed = |error| Error::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(failed)?;
         say!("listening on http://{}/mcp", listener.local_addr().map_err(failed)?);
         if !address.ip().is_loopback() {

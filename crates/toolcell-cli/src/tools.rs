@@ -5,6 +5,7 @@ use std::io::Write;
 use clap::Args;
 use toolcell::Tools as _;
 
+use crate::error::Error;
 use crate::options::Options;
 
 #[derive(Args)]
@@ -17,12 +18,10 @@ pub struct Tools {
 
 impl Tools {
     /// Exits with 1 if a server failed.
-    pub async fn run(self) -> Result<u8, String> {
+    pub async fn run(self) -> Result<u8, Error> {
         let servers = self.options.servers(&self.options.settings())?;
         if servers.statuses().next().is_none() {
-            return Err(
-                "there are no MCP servers: name their configuration with --config FILE".into()
-            );
+            return Err(Error::NoServers);
         }
         servers.wait().await;
         let text = match self.query.join(" ") {

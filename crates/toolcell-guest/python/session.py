@@ -79,6 +79,12 @@ def set_tools(functions: tuple[tuple[str, str, str, tuple[str, ...]], ...]) -> N
     tools.update(functions, script.namespace)
 
 
+def names_used_by(source: str) -> tuple[str, ...] | None:
+    from . import names
+
+    return names.used_by(source)
+
+
 def has_python_threads() -> bool:
     return _thread._count() > 0
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MAIN_THREAD = _thread.get_ident()
 _latest_script = 0
+_latest_owner = 0, True
 # A script's number, and whether the main thread set it. It is a context variable because work also
 # moves between threads as a task, by `run_coroutine_threadsafe`, and that carries the context.
 _owner = contextvars.ContextVar[tuple[int, bool]]("script")
@@ -24,18 +25,18 @@ _lent = contextvars.ContextVar[tuple[tuple[int, bool], tuple[int, bool]]]("lent"
 
 
 def begin(script: int) -> None:
-    global _latest_script
-    _latest_script = script
-    _owner.set((script, True))
+    global _latest_script, _latest_owner
+    _latest_script, _latest_owner = script, (script, True)
+    _owner.set(_latest_owner)
 
 
 def is_left_behind() -> bool:
     """Whether the calling code is work of an earlier script."""
-    return _script() != _latest_script
+    return _owner.get(None) is not _latest_owner and _script() != _latest_script
 
 
 def _script() -> int:
-    script, is_from_main_thread = _owner.get((_latest_script, True))
+    script, is_from_main_thread = _owner.get(_latest_owner)
     # An earlier script's own loop runs on the main thread only when this script runs it.
     return _latest_script if is_from_main_thread and _is_main_thread() else script
 

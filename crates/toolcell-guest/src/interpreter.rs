@@ -49,6 +49,7 @@ impl Interpreter<'_> {
                 }
                 ToInterpreter::ReplacePipes => replace_pipes()?,
                 ToInterpreter::Catalog(functions) => self.session.set_tools(&functions)?,
+                ToInterpreter::Inspect { script, source } => self.inspect(script, source)?,
                 ToInterpreter::Run { script, source } => self.run_script(script, source)?,
                 ToInterpreter::Answer(_) => {} // Its script has ended.
                 ToInterpreter::StopIdleThreads => {
@@ -89,6 +90,15 @@ impl Interpreter<'_> {
         }
         let listener = listener.as_ref().map(AsFd::as_fd);
         Ok(channel::send_with(&encode(&FromInterpreter::Ready), listener)?)
+    }
+
+    /// Without an answer, as for more names than fit in one, the host waits for all tools.
+    fn inspect(&self, script: ScriptId, source: &str) -> Result<(), Fault> {
+        let Some(names) = self.session.names_used_by(source)? else { return Ok(()) };
+        let Ok(names) = Vec::from_iter(names.iter().map(String::as_str))[..].try_into() else {
+            return Ok(());
+        };
+        send(&FromInterpreter::Names { script, names: Box::new(names) })
     }
 
     fn run_script(&mut self, script: ScriptId, source: &str) -> Result<(), Fault> {

@@ -18,8 +18,8 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources![
-    arguments calls compiler failure figures images imports interrupt leftovers logs loop patches
-    pictures reloading results script session sources streams threads tools unawaited unflushed values
+    arguments calls compiler failure figures images imports interrupt leftovers logs loop names
+    patches pictures reloading results script session sources streams threads tools unawaited unflushed values
 ];
 
 pub fn install() -> Result<()> {

@@ -57,6 +57,11 @@ impl Session {
         self.call(c"set_tools", (functions,))
     }
 
+    /// The names by which a script may reach a tool, or `None` if it can reach any.
+    pub fn names_used_by(&self, source: &str) -> Result<Option<Vec<String>>> {
+        self.0.call(c"names_used_by", (source,))?.extract()
+    }
+
     /// Fills in what Python knows of the ending. [`Self::tidy`] must follow.
     pub fn run(&self, script: ScriptId, source: &str) -> Result<Done> {
         calls().begin_script();

@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use toolcell::Program;
 
 use crate::config::Transport;
+use crate::failure::Failure;
 use crate::stdio;
 
 /// How long a server has to exit once its input is closed.
@@ -110,7 +111,7 @@ impl Connection {
         name: &str,
         transport: &Transport,
         message_limit: usize,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Failure> {
         let old =
             match Self::open_as(ClientLifecycleMode::Initialize, name, transport, message_limit)
                 .await?
@@ -121,9 +122,9 @@ impl Connection {
         let discover =
             ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
         Self::open_as(discover, name, transport, message_limit).await?.map_err(|new| {
-            match new == old {
+            match new.to_string() == old.to_string() {
                 true => old,
-                false => format!("{old}\nIn the {} protocol: {new}", ProtocolVersion::LATEST),
+                false => Failure::BothProtocols([old, new].into()),
             }
         })
     }
@@ -135,7 +136,7 @@ impl Connection {
         name: &str,
         transport: &Transport,
         limit: usize,
-    ) -> Result<Result<Self, String>, String> {
+    ) -> Result<Result<Self, Failure>, Failure> {
         let (client, broken) = (Client::default(), CancellationToken::new());
         let (served, process, url) = match transport {
             Transport::Stdio { command, args, env, cwd } => {
@@ -149,9 +150,7 @@ impl Connection {
                 (served, Some(process), None)
             }
             Transport::Http { url, headers } => {
-                let url = reqwest::Url::parse(url)
-                    .map_err(|error| format!("its url is not valid: {error}"))?
-                    .to_string();
+                let url = reqwest::Url::parse(url).map_err(Failure::BadUrl)?.to_string();
                 (
                     client.serve_with_lifecycle(http(&url, headers, limit)?, mode).await,
                     None,
@@ -162,17 +161,17 @@ impl Connection {
         Ok(match served {
             Ok(service) => Ok(Self { link: Arc::new(Link { service, broken, url }), process }),
             Err(error) if error.is_authorization_required() => {
-                return Err("it refused access. Give it a token in `headers`; signing in with OAuth is not supported.".into());
+                return Err(Failure::Unauthorized);
             }
             Err(error) => {
-                let cause = match &error {
+                let cause = Failure::Connect(match &error {
                     ClientInitializeError::TransportError { error, .. } => {
                         describe(error, url.as_deref())
                     }
                     error => describe(error, url.as_deref()),
-                };
+                });
                 Err(match process {
-                    Some(process) => process.end(&cause, EXIT_GRACE).await,
+                    Some(process) => process.end(cause, EXIT_GRACE).await,
                     None => cause,
                 })
             }
@@ -195,12 +194,12 @@ impl Connection {
 
     /// Ends the server, and returns why it ended: `cause`, unless the process gives a more specific
     /// reason.
-    pub async fn end(self, cause: &str) -> String {
+    pub async fn end(self, cause: Failure) -> Failure {
         self.link.broken.cancel();
         self.link.service.cancellation_token().cancel();
         match self.process {
             Some(process) => process.end(cause, EXIT_GRACE).await,
-            None => cause.to_owned(),
+            None => cause,
         }
     }
 }
@@ -209,11 +208,10 @@ fn http(
     url: &str,
     headers: &[(String, String)],
     limit: usize,
-) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
+) -> Result<StreamableHttpClientTransport<reqwest::Client>, Failure> {
     let header = |(name, value): &(String, String)| {
         let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.trim()).ok());
-        parsed
-            .ok_or_else(|| format!("its header {name:?} has a character that HTTP does not allow"))
+        parsed.ok_or_else(|| Failure::BadHeader(name.clone()))
     };
     let mut config = StreamableHttpClientTransportConfig::with_uri(url);
     config.custom_headers = headers.iter().map(header).collect::<Result<HashMap<_, _>, _>>()?;
@@ -233,6 +231,6 @@ fn http(
     let client = reqwest::Client::builder()
         .redirect(redirects)
         .build()
-        .map_err(|error| describe(&error, Some(url)))?;
+        .map_err(|error| Failure::Connect(describe(&error, Some(url))))?;
     Ok(StreamableHttpClientTransport::with_client(client, config))
 }

@@ -21,17 +21,17 @@
 
 mod config;
 mod connection;
+mod failure;
 mod gateway;
 mod globs;
 mod reply;
 mod server;
 mod stdio;
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use regex_lite::Regex;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 use toolcell::{Call, CallFuture, Catalog, ReadyFuture, Settings, ToolError, Tools, python_name};
@@ -93,14 +93,6 @@ impl Servers {
         join_all(self.0.servers.iter().map(|server| server.settled())).await;
     }
 
-    /// Waits only for the servers that this script may use, so that a slow server does not delay
-    /// scripts that use only others. A runner does this by itself before each script.
-    pub async fn wait_for(&self, script: &str) {
-        if let Some(ready) = self.ready(script) {
-            ready.await;
-        }
-    }
-
     /// Each server's name and status, in the order of the configuration.
     pub fn statuses(&self) -> impl Iterator<Item = (&str, Status)> {
         self.0.servers.iter().map(|server| (server.name.as_str(), server.status()))
@@ -145,20 +137,13 @@ impl Tools for Servers {
         made.1.clone()
     }
 
-    /// Waits for the starting servers that the script names. A script that looks through `tools` or
-    /// `globals()`, searches, or uses `eval` could reach any tool, so it waits for all servers.
-    fn ready(&self, script: &str) -> Option<ReadyFuture> {
-        static MAY_USE_ANY_TOOL: LazyLock<Regex> = LazyLock::new(|| {
-            let pattern = r#"\btools(\.\w|\[\s*[^'"\s]|\s*[)\]}:]|\s+if\b)|\bin\s+tools\b|(?m:^tools$)|\b(globals|dir|vars)\(\)|\b(eval|exec|search_tools)\("#;
-            Regex::new(pattern).expect("the pattern is valid")
-        });
-        let mut needed: Vec<_> =
-            self.0.servers.iter().filter(|s| s.is_starting()).cloned().collect();
-        if !needed.is_empty() && !MAY_USE_ANY_TOOL.is_match(script) {
-            let is_named =
-                |prefix: String| script.contains(&python_name(&prefix)) || script.contains(&prefix);
-            needed.retain(|server| is_named(server.prefix()));
-        }
+    /// Waits for the starting servers that could have a tool of this name.
+    fn ready(&self, name: Option<&str>) -> Option<ReadyFuture> {
+        let may_offer = |server: &Server| {
+            name.is_none_or(|name| python_name(name).starts_with(&python_name(&server.prefix())))
+        };
+        let needed = self.0.servers.iter().filter(|it| it.is_starting() && may_offer(it));
+        let needed = Vec::from_iter(needed.cloned());
         (!needed.is_empty()).then(|| -> ReadyFuture {
             Box::pin(
                 async move { drop(join_all(needed.iter().map(|server| server.settled())).await) },

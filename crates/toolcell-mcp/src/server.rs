@@ -13,6 +13,7 @@ use toolcell::{Call, Reply, Tool, ToolError};
 
 use crate::config::{Launch, ServerConfig};
 use crate::connection::{Connection, Link};
+use crate::failure::Failure;
 use crate::{Globs, Status, reply};
 
 /// The most JSON values in one call's arguments, and in all large calls in flight to one server.
@@ -35,7 +36,7 @@ pub fn count_values(call: &Call) -> Result<usize, ToolError> {
 enum State {
     Starting,
     Ready(Arc<Link>),
-    Down(String),
+    Down(Failure),
 }
 
 /// What all servers of one configuration share.
@@ -61,10 +62,10 @@ pub struct Server {
 
 impl Server {
     pub fn start(config: ServerConfig, common: Common, tasks: &TaskTracker) -> Arc<Self> {
-        let state = config
-            .launch
-            .as_ref()
-            .map_or_else(|cause| State::Down(cause.clone()), |_| State::Starting);
+        let state = config.launch.as_ref().map_or_else(
+            |cause| State::Down(Failure::BadEntry(cause.clone())),
+            |_| State::Starting,
+        );
         let server = Arc::new(Self {
             name: config.name,
             tools: Mutex::default(),
@@ -88,7 +89,7 @@ impl Server {
             State::Ready(link) => {
                 Status::Ready { tools: self.tools.lock().len(), protocol: link.protocol() }
             }
-            State::Down(cause) => Status::Failed(cause.clone()),
+            State::Down(cause) => Status::Failed(cause.to_string()),
         }
     }
 
@@ -103,9 +104,7 @@ impl Server {
     async fn when(&self, holds: impl FnMut(&State) -> bool) -> State {
         let mut changes = self.state.subscribe();
         let reached = self.common.stop.run_until_cancelled(changes.wait_for(holds)).await;
-        reached
-            .and_then(Result::ok)
-            .map_or(State::Down("it was shut down".into()), |state| state.clone())
+        reached.and_then(Result::ok).map_or(State::Down(Failure::ShutDown), |state| state.clone())
     }
 
     async fn supervise(self: Arc<Self>, launch: Launch) {
@@ -116,9 +115,7 @@ impl Server {
                         .await?;
                 match self.list(&connection.link, &launch).await {
                     Ok(()) => Ok(connection),
-                    Err(error) => Err(connection
-                        .end(&format!("its tools could not be listed: {error}"))
-                        .await),
+                    Err(error) => Err(connection.end(Failure::List(error.into())).await),
                 }
             };
             let timeout = launch.start_timeout;
@@ -130,18 +127,15 @@ impl Server {
             let cause = match started {
                 Ok(Ok(connection)) => self.serve(connection, &launch).await,
                 Ok(Err(cause)) => cause,
-                Err(_) => format!(
-                    "it did not answer within {}s (startup_timeout_sec in its entry)",
-                    timeout.as_secs_f64()
-                ),
+                Err(_) => Failure::Timeout(timeout),
             };
-            tracing::debug!(server = self.name, cause, "an MCP server is down");
+            tracing::debug!(server = self.name, %cause, "an MCP server is down");
             self.state.send_replace(State::Down(cause));
         }
     }
 
     /// Returns why the server ended.
-    async fn serve(&self, mut connection: Connection, launch: &Launch) -> String {
+    async fn serve(&self, mut connection: Connection, launch: &Launch) -> Failure {
         let link = connection.link.clone();
         self.state.send_replace(State::Ready(link.clone()));
         let follow_changes = async {
@@ -157,7 +151,7 @@ impl Server {
             () = self.common.stop.cancelled() => {}
             () = follow_changes => {}
         }
-        connection.end("its connection closed").await
+        connection.end(Failure::Closed).await
     }
 
     async fn list(&self, link: &Link, launch: &Launch) -> Result<(), ServiceError> {

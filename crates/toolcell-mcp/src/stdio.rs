@@ -18,6 +18,8 @@ use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead, F
 use tokio_util::sync::CancellationToken;
 use toolcell::Program;
 
+use crate::failure::Failure;
+
 /// The host's environment variables that a server inherits, beside those that its entry names.
 const INHERITED: [&str; 10] =
     ["HOME", "PATH", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "LANG", "LC_ALL", "TZ"];
@@ -30,7 +32,7 @@ type Pipes = (
 pub struct Process {
     pub program: Program,
     /// Why the host stopped reading the server's output. It is set when a message is too long.
-    fault: Arc<OnceLock<String>>,
+    fault: Arc<OnceLock<Failure>>,
 }
 
 /// Starts the server's process. `broken` is cancelled when the server's output ends.
@@ -42,7 +44,7 @@ pub fn spawn(
     cwd: Option<&Path>,
     limit: usize,
     broken: &CancellationToken,
-) -> Result<(Process, Pipes), String> {
+) -> Result<(Process, Pipes), Failure> {
     let mut command = Command::new(program);
     command
         .args(args)
@@ -56,7 +58,7 @@ pub fn spawn(
     }
     if let Some(cwd) = cwd {
         if !cwd.is_dir() {
-            return Err(format!("its cwd {} is not a folder", cwd.display()));
+            return Err(Failure::NoFolder(cwd.into()));
         }
         command.current_dir(cwd);
     }
@@ -70,10 +72,8 @@ pub fn spawn(
         io::Result::Ok((Program::spawn(command)?, pipes))
     };
     let (program, (input, output)) = start().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => {
-            format!("its command {program:?} was not found. Install it, or give its full path.")
-        }
-        _ => format!("its command {program:?} could not be run: {error}"),
+        ErrorKind::NotFound => Failure::CommandMissing(program.into()),
+        _ => Failure::Spawn(program.into(), error.into()),
     })?;
 
     let fault = Arc::new(OnceLock::new());
@@ -86,9 +86,7 @@ pub fn spawn(
     );
     let lines = lines.take_while(move |line| {
         if let Err(AnyDelimiterCodecError::MaxChunkLengthExceeded) = line {
-            fault.get_or_init(|| {
-                format!("it sent a message of over {limit} bytes, three times the limit on a reply")
-            });
+            fault.get_or_init(|| Failure::MessageTooLong(limit));
         }
         ready(line.is_ok())
     });
@@ -138,7 +136,7 @@ impl Process {
     /// Waits up to `grace` for the server to exit, and again after SIGTERM, then kills its process
     /// group. Returns why the server ended, with the end of its standard error. A message that was
     /// too long, or a failing exit status, takes the place of `cause`.
-    pub async fn end(mut self, cause: &str, grace: Duration) -> String {
+    pub async fn end(mut self, cause: Failure, grace: Duration) -> Failure {
         let status = tokio::time::timeout(grace, self.program.wait()).await.ok().flatten();
         if status.is_none() {
             self.program.terminate();
@@ -146,12 +144,12 @@ impl Process {
         }
         let cause = match (self.fault.get(), status) {
             (Some(fault), _) => fault.clone(),
-            (_, Some(status)) if !status.success() => format!("it ended with {status}"),
-            _ => cause.to_owned(),
+            (_, Some(status)) if !status.success() => Failure::Exited(status),
+            _ => cause,
         };
         match self.program.kill().await {
             stderr if stderr.is_empty() => cause,
-            stderr => format!("{cause}. Its standard error ends:\n{stderr}"),
+            stderr => Failure::WithStderr(cause.into(), stderr),
         }
     }
 }

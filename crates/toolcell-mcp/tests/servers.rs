@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use toolcell::{CallStatus, ExecResult, Program, Runner, Runtime, Settings, Tools};
+use toolcell::{CallStatus, ExecResult, Program, Runner, Runtime, Settings, State, Tools};
 use toolcell_mcp::{Config, Servers, Status};
 
 const ERAS: [(&str, &str); 2] = [("old", "2025-03-26"), ("new", "2026-07-28")];
@@ -92,7 +92,6 @@ impl Setup {
     }
 
     async fn run(&self, script: &str) -> ExecResult {
-        bounded(self.servers.wait_for(script)).await;
         bounded(self.runner.exec(script)).await
     }
 
@@ -235,13 +234,22 @@ async fn servers_that_are_missing_or_silent_hold_up_no_other() {
     });
     let setup = Setup::new(folder, entries, None);
     setup.ok("await a__echo(); await tools['b-2--echo']()  # Two tools are used.").await;
+    setup
+        .ok("# silent__tool() is in tools)\nprint('for tool in tools:', dir(int), vars(int))")
+        .await;
     assert_eq!(setup.status("silent"), Status::Starting);
+    // The wait is not yet part of the script, so an abort during it costs nothing.
+    let waiting = setup.runner.exec("print('ran'); await silent__tool()");
+    tokio::task::yield_now().await;
+    setup.runner.abort("test");
+    assert_eq!(bounded(waiting).await.state, State::Kept);
+    setup.ok("await a__echo()").await;
     for (name, cause) in [
         ("missing", "was not found"),
         ("late", "did not answer within 0.1s"),
         ("exits", "exit status: 2. Its standard error ends:\nno token"),
     ] {
-        bounded(setup.servers.wait_for(&format!("{name}__tool()"))).await;
+        assert_contains(&setup.run(&format!("{name}__tool")).await.stderr, "NameError");
         let Status::Failed(text) = setup.status(name) else { panic!("{name} has not failed") };
         assert_contains(&text, cause);
     }
@@ -252,6 +260,9 @@ async fn servers_that_are_missing_or_silent_hold_up_no_other() {
 async fn a_script_that_looks_through_the_tools_waits_for_every_server() {
     for script in [
         "print(len(tools))",
+        "table = tools\nprint(len(table))",
+        "tools['s' + '--echo']\nprint(27)",
+        "print(27 if (found := eval('s__' + 'echo')) else 0)",
         "print(len([name for name in tools]))",
         "print(sum('__' in name[1:3] for name in globals()))",
     ] {

@@ -130,6 +130,9 @@ pub enum ToInterpreter<'a> {
     ReplacePipes,
     /// Replaces its tools.
     Catalog(Vec<Function>),
+    /// Asks which tools this script may use, without running it. It is answered by `Names`, unless
+    /// the script can reach any tool.
+    Inspect { script: ScriptId, source: &'a str },
     /// It is answered by `Done`.
     Run { script: ScriptId, source: &'a str },
     /// Each call gets exactly one, also a cancelled call.
@@ -182,6 +185,12 @@ pub enum FromInterpreter<'a> {
     Hello(Pid),
     Ready,
     Failed(Failure),
+    /// The names by which a script that has not been sent may reach a tool.
+    Names {
+        script: ScriptId,
+        #[serde(borrow)]
+        names: Box<ArrayVec<&'a str, 1024>>,
+    },
     /// `arguments` is a JSON object.
     Call {
         call: CallId,

@@ -68,7 +68,9 @@ pub use runner::{
     Stream, WakeHandler, WakeRequest,
 };
 pub use runtime::{Installation, Runtime, StartError};
-pub use settings::{Sandbox, Setting, SettingError, SettingGroup, SettingKind, Settings, Spelling};
+pub use settings::{
+    Sandbox, Setting, SettingError, SettingGroup, SettingKind, Settings, SourceTooLong, Spelling,
+};
 pub use tools::{
     Call, CallFuture, Catalog, Functions, Media, ReadyFuture, Reply, Tool, ToolError, Tools,
     python_name,

@@ -92,11 +92,15 @@ impl Pool {
         Ok(state.root.insert(root).clone())
     }
 
+    pub fn kept_workspace(&self) -> io::Result<Workspace> {
+        Ok(self.root()?.kept_sibling()?.into())
+    }
+
     fn new_home(&self, workspace: Option<Workspace>) -> io::Result<Home> {
         let root = self.root()?;
         let workspace = match workspace {
             Some(workspace) => workspace,
-            None if self.settings.keep_workspaces => root.kept_sibling()?.into(),
+            None if self.settings.keep_workspaces => self.kept_workspace()?,
             None => root.inner("workspace-")?.into(),
         };
         Home::new(&root, workspace)

@@ -11,6 +11,7 @@ use crate::pool::Pool;
 use crate::runner::{Role, Runner, RunnerOptions};
 use crate::settings::Settings;
 use crate::tools::Tools;
+use crate::workspace::Workspace;
 
 /// Settings, one warm Python process and a few spare interpreters. It serves many runners.
 ///
@@ -83,6 +84,12 @@ impl Runtime {
         options: CodeExecutionOptions,
     ) -> io::Result<CodeExecution> {
         CodeExecution::new(&self.0, Arc::new(tools), options)
+    }
+
+    /// A new temporary workspace that stays if it has files when its last user is gone, as all do
+    /// with [`keep_workspaces`](Settings::keep_workspaces).
+    pub fn kept_workspace(&self) -> io::Result<Workspace> {
+        self.0.kept_workspace()
     }
 
     /// Disposes of every runner, and waits until all processes and temporary folders are gone.

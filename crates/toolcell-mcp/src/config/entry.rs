@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use super::error::{EntryError, EnvFileError};
 use super::variables::Variables;
 use super::{Launch, Transport};
 
@@ -20,9 +21,9 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     /// How to start the server, or `None` if the entry is disabled or starts toolcell itself.
-    pub fn launch(&self) -> Result<Option<Launch>, String> {
+    pub fn launch(&self) -> Result<Option<Launch>, EntryError> {
         if !self.fields.is_object() {
-            return Err("the entry must be an object".into());
+            return Err(EntryError::NotAnObject);
         }
         if self.flag("disabled")? == Some(true)
             || self.flag("enabled")? == Some(false)
@@ -38,14 +39,10 @@ impl Entry<'_> {
         let transport = match (kind.as_deref(), self.text("command")?, url) {
             (None | Some("stdio"), Some(command), _) => self.stdio(command)?,
             (None | Some("http" | "streamablehttp"), _, Some(url)) => self.http(url)?,
-            (None, ..) => return Err("it needs a `command` or a `url`".into()),
-            (Some("stdio"), ..) => return Err("it needs a `command`".into()),
-            (Some("http" | "streamablehttp"), ..) => return Err("it needs a `url`".into()),
-            (Some(kind), ..) => {
-                return Err(format!(
-                    "its type {kind:?} is not supported. Use \"stdio\", or \"http\" with its Streamable HTTP endpoint."
-                ));
-            }
+            (None, ..) => return Err(EntryError::Missing("a `command` or a `url`")),
+            (Some("stdio"), ..) => return Err(EntryError::Missing("a `command`")),
+            (Some("http" | "streamablehttp"), ..) => return Err(EntryError::Missing("a `url`")),
+            (Some(kind), ..) => return Err(EntryError::UnknownType(kind.into())),
         };
         let start_timeout = match &self.fields["startup_timeout_sec"] {
             Value::Null => Some(START_TIMEOUT),
@@ -66,7 +63,7 @@ impl Entry<'_> {
                 .flatten()
                 .collect(),
             start_timeout: start_timeout
-                .ok_or("`startup_timeout_sec` must be a number of seconds")?,
+                .ok_or_else(|| wrong_type("startup_timeout_sec", "be a number of seconds"))?,
         }))
     }
 
@@ -82,28 +79,11 @@ impl Entry<'_> {
             || arguments.windows(2).any(|pair| names_it(&pair[0]) && pair[1] == "serve")
     }
 
-    fn stdio(&self, command: String) -> Result<Transport, String> {
+    fn stdio(&self, command: String) -> Result<Transport, EntryError> {
         let mut env = BTreeMap::new();
         if let Some(file) = self.text("envFile")?.map(|file| self.variables.folder.join(file)) {
-            let failed = |cause: String| format!("`envFile` {}: {cause}", file.display());
-            let text = std::fs::read_to_string(&file).map_err(|error| failed(error.to_string()))?;
-            for pair in dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes()) {
-                let (name, value) = pair.map_err(|error| match error {
-                    // The error gives only the line's number, because its text may hold a secret.
-                    dotenvy::Error::LineParse(line, _) => {
-                        let number = text
-                            .lines()
-                            .position(|whole| whole.contains(line.trim_end()))
-                            .unwrap_or(0)
-                            + 1;
-                        failed(format!(
-                            "line {number} is not NAME=value; quote a value that has spaces"
-                        ))
-                    }
-                    error => failed(error.to_string()),
-                })?;
-                env.insert(name, Some(value));
-            }
+            let pairs = read_env_file(&file).map_err(|error| EntryError::EnvFile(file, error))?;
+            env.extend(pairs.into_iter().map(|(name, value)| (name, Some(value))));
         }
         for name in self.list("env_vars")?.unwrap_or_default() {
             env.insert(name.clone(), Some(self.variables.get(&name)?));
@@ -115,7 +95,7 @@ impl Entry<'_> {
         Ok(Transport::Stdio { command, args: self.list("args")?.unwrap_or_default(), env, cwd })
     }
 
-    fn http(&self, url: String) -> Result<Transport, String> {
+    fn http(&self, url: String) -> Result<Transport, EntryError> {
         let given = [self.map("headers")?, self.map("http_headers")?].into_iter().flatten();
         let mut headers: Vec<_> = given.filter_map(|(name, value)| Some((name, value?))).collect();
         for (name, variable) in self.map("env_http_headers")? {
@@ -130,19 +110,19 @@ impl Entry<'_> {
         Ok(Transport::Http { url, headers })
     }
 
-    fn flag(&self, key: &str) -> Result<Option<bool>, String> {
+    fn flag(&self, key: &str) -> Result<Option<bool>, EntryError> {
         self.text(key)?
             .map(|text| {
-                text.to_lowercase().parse().map_err(|_| format!("`{key}` must be true or false"))
+                text.to_lowercase().parse().map_err(|_| wrong_type(key, "be true or false"))
             })
             .transpose()
     }
 
-    fn text(&self, key: &str) -> Result<Option<String>, String> {
+    fn text(&self, key: &str) -> Result<Option<String>, EntryError> {
         self.scalar(key, &self.fields[key])
     }
 
-    fn list(&self, key: &str) -> Result<Option<Vec<String>>, String> {
+    fn list(&self, key: &str) -> Result<Option<Vec<String>>, EntryError> {
         match &self.fields[key] {
             Value::Null => Ok(None),
             Value::Array(items) => items
@@ -150,11 +130,11 @@ impl Entry<'_> {
                 .filter_map(|item| self.scalar(key, item).transpose())
                 .collect::<Result<_, _>>()
                 .map(Some),
-            _ => Err(format!("`{key}` must be a list")),
+            _ => Err(wrong_type(key, "be a list")),
         }
     }
 
-    fn map(&self, key: &str) -> Result<Vec<(String, Option<String>)>, String> {
+    fn map(&self, key: &str) -> Result<Vec<(String, Option<String>)>, EntryError> {
         match &self.fields[key] {
             Value::Null => Ok(Vec::new()),
             Value::Object(pairs) => pairs
@@ -163,20 +143,36 @@ impl Entry<'_> {
                     Ok((name.clone(), self.scalar(&format!("{key}.{name}"), value)?))
                 })
                 .collect(),
-            _ => Err(format!("`{key}` must map names to values")),
+            _ => Err(wrong_type(key, "map names to values")),
         }
     }
 
-    fn scalar(&self, place: &str, value: &Value) -> Result<Option<String>, String> {
+    fn scalar(&self, place: &str, value: &Value) -> Result<Option<String>, EntryError> {
         match value {
             Value::Null => Ok(None),
             Value::String(text) => self
                 .variables
                 .expand(text)
                 .map(Some)
-                .map_err(|cause| format!("in `{place}`, {cause}")),
+                .map_err(|cause| EntryError::Expansion(place.into(), cause)),
             Value::Number(_) | Value::Bool(_) => Ok(Some(value.to_string())),
-            _ => Err(format!("`{place}` must hold text, not a list or an object")),
+            _ => Err(wrong_type(place, "hold text, not a list or an object")),
         }
     }
+}
+
+fn wrong_type(field: &str, expected: &'static str) -> EntryError {
+    EntryError::WrongType { field: field.into(), expected }
+}
+
+fn read_env_file(file: &Path) -> Result<Vec<(String, String)>, EnvFileError> {
+    let text = std::fs::read_to_string(file)?;
+    let pairs = dotenvy::from_read_iter(text.trim_start_matches('\u{feff}').as_bytes());
+    pairs.collect::<Result<_, _>>().map_err(|error| match error {
+        dotenvy::Error::LineParse(line, _) => {
+            let place = text.lines().position(|whole| whole.contains(line.trim_end()));
+            EnvFileError::BadLine(place.unwrap_or(0) + 1)
+        }
+        error => EnvFileError::Other(error),
+    })
 }

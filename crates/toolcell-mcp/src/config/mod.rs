@@ -1,6 +1,7 @@
 //! The MCP configuration files of Claude, Cursor, VS Code, Codex and Gemini CLI.
 
 mod entry;
+mod error;
 mod variables;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use entry::Entry;
+pub use error::ConfigError;
+use error::FileError;
 use variables::Variables;
 
 const ROOTS: [&str; 4] = ["/mcpServers", "/servers", "/mcp_servers", "/mcp/servers"];
@@ -79,15 +82,6 @@ pub enum Transport {
     },
 }
 
-/// Why a configuration file cannot be used at all. A fault in one entry is not such an error: it
-/// makes only that server unavailable.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
-pub struct ConfigError {
-    path: PathBuf,
-    cause: String,
-}
-
 impl Config {
     /// Reads a file: TOML if its name ends in `.toml`, or else JSON, which may have comments and
     /// trailing commas. Variables come from the host's environment.
@@ -100,22 +94,19 @@ impl Config {
         path: &Path,
         lookup: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, ConfigError> {
-        let error = |cause: String| ConfigError { path: path.to_owned(), cause };
-        let text = std::fs::read_to_string(path).map_err(|cause| error(cause.to_string()))?;
+        let error = |cause| ConfigError { path: path.to_owned(), cause };
+        let text = std::fs::read_to_string(path).map_err(|cause| error(cause.into()))?;
         let text = text.trim_start_matches('\u{feff}');
         let is_toml =
             path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"));
         let file: Value = match is_toml {
             true => toml::from_str(text).map_err(|cause| error(toml_error(text, &cause)))?,
             false => jsonc_parser::parse_to_serde_value(text, &Default::default())
-                .map_err(|cause| error(cause.to_string()))?,
+                .map_err(|cause| error(cause.into()))?,
         };
         let root = ROOTS.into_iter().find_map(|root| Some((&root[1..], file.pointer(root)?)));
-        let (key, entries) =
-            root.ok_or_else(|| error("it has no `mcpServers`, `servers` or `mcp_servers`".into()))?;
-        let entries = entries
-            .as_object()
-            .ok_or_else(|| error(format!("`{key}` must map each server's name to its entry")))?;
+        let (key, entries) = root.ok_or_else(|| error(FileError::NoServers))?;
+        let entries = entries.as_object().ok_or_else(|| error(FileError::ServersNotAMap(key)))?;
 
         let variables = Variables::new(path, is_toml, entries, lookup);
         let lists = |list: &Value, name: &str| {
@@ -147,8 +138,12 @@ impl Config {
 
 /// Describes a TOML error by its line and column. The parser's full message is not used, because it
 /// quotes the line, which may hold a secret.
-fn toml_error(text: &str, error: &toml::de::Error) -> String {
+fn toml_error(text: &str, error: &toml::de::Error) -> FileError {
     let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
     let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-    format!("{} on line {} column {column}", error.message(), before.matches('\n').count() + 1)
+    FileError::Toml {
+        message: error.message().into(),
+        line: before.matches('\n').count() + 1,
+        column,
+    }
 }

@@ -7,6 +7,8 @@ use std::sync::LazyLock;
 use regex_lite::Regex;
 use serde_json::{Map, Value};
 
+use super::error::VariableError;
+
 static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"\$\{(?:(?<source>[a-z]+):)?(?<name>[A-Za-z_/][\w.-]*)(?::-(?<default>[^}]*))?\}|\$(?<bare>[A-Za-z_]\w*)";
     Regex::new(pattern).expect("the pattern is valid")
@@ -56,11 +58,11 @@ impl<'a> Variables<'a> {
         }
     }
 
-    pub fn get(&self, name: &str) -> Result<String, String> {
-        (self.lookup)(name).ok_or_else(|| format!("the environment variable {name} is not set"))
+    pub fn get(&self, name: &str) -> Result<String, VariableError> {
+        (self.lookup)(name).ok_or_else(|| VariableError::Unset(name.into()))
     }
 
-    pub fn expand(&self, text: &str) -> Result<String, String> {
+    pub fn expand(&self, text: &str) -> Result<String, VariableError> {
         let (mut expanded, mut done) = (String::new(), 0);
         for found in VARIABLE.captures_iter(text).filter(|_| !self.is_literal) {
             let Some(whole) = found.get(0) else { continue };
@@ -87,12 +89,7 @@ impl<'a> Variables<'a> {
                         .unwrap_or(default.into()),
                     None => self.get(name)?,
                 },
-                _ => {
-                    return Err(format!(
-                        "only an editor can fill in {}. Use ${{env:NAME}} instead.",
-                        whole.as_str()
-                    ));
-                }
+                _ => return Err(VariableError::NeedsEditor(whole.as_str().into())),
             };
             expanded.extend([&text[done..whole.start()], &value]);
             done = whole.end();

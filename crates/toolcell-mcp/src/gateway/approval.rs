@@ -127,31 +127,31 @@ impl Approvals {
 pub struct Guarded {
     pub servers: Servers,
     pub allow: Globs,
-    pub session: Arc<Approvals>,
+    pub approvals: Arc<Approvals>,
     pub can_ask: bool,
     pub spelling: toolcell::Spelling,
     /// The answers that hold for this script. The lock lets one question be open at a time, so
     /// that an answer can cover the calls that wait behind it.
-    pub script: Arc<tokio::sync::Mutex<HashMap<String, Answer>>>,
+    pub answers: Arc<tokio::sync::Mutex<HashMap<String, Answer>>>,
 }
 
 impl Guarded {
     fn runs_unasked(&self, tool: &str) -> bool {
         self.servers.catalog().get(tool).is_some_and(|tool| tool.read_only)
             || self.allow.matches(tool)
-            || self.session.allowed.lock().contains(tool)
+            || self.approvals.allowed.lock().contains(tool)
     }
 
     async fn decide(&self, call: &Call) -> Answer {
-        let mut standing = self.script.lock().await;
+        let mut standing = self.answers.lock().await;
         let answer = match standing.get(&call.tool) {
             _ if self.runs_unasked(&call.tool) => Answer::Once,
             Some(answer) => *answer,
-            None if self.can_ask => self.session.ask(call).await,
+            None if self.can_ask => self.approvals.ask(call).await,
             None => Answer::CannotAsk,
         };
         match answer {
-            Answer::ForSession => _ = self.session.allowed.lock().insert(call.tool.clone()),
+            Answer::ForSession => _ = self.approvals.allowed.lock().insert(call.tool.clone()),
             Answer::ForScript | Answer::Dismissed => _ = standing.insert(call.tool.clone(), answer),
             Answer::Once | Answer::Declined | Answer::CannotAsk | Answer::TooLarge => {}
         }
@@ -164,8 +164,8 @@ impl Tools for Guarded {
         self.servers.catalog()
     }
 
-    fn ready(&self, script: &str) -> Option<ReadyFuture> {
-        self.servers.ready(script)
+    fn ready(&self, name: Option<&str>) -> Option<ReadyFuture> {
+        self.servers.ready(name)
     }
 
     fn call(&self, call: Call) -> CallFuture {

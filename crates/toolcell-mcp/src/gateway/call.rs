@@ -19,6 +19,7 @@ use toolcell::{ModelReply, PendingCall};
 
 use super::approval::{Answer, Guarded, Question};
 use super::sessions::{Retry, Session, unguessable};
+use super::text::NoSession;
 use super::{Gateway, text};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,16 +52,16 @@ impl Gateway {
     ) -> CallToolResponse {
         let request = match self.route(request) {
             Ok(request) => request,
-            Err(text) => return refusal(text),
+            Err(cause) => return refusal(cause.to_string()),
         };
         let Request { session, input, is_unnamed, round } = request;
         let tools = Guarded {
             servers: self.sessions.servers.clone(),
             allow: self.sessions.options.allow.clone(),
-            session: session.approvals.clone(),
+            approvals: session.approvals.clone(),
             can_ask: can_ask(&context),
             spelling: self.sessions.spelling(),
-            script: Arc::default(),
+            answers: Arc::default(),
         };
         session.touch();
         let pending = session.tool.call_with(input, Arc::new(tools));
@@ -75,17 +76,17 @@ impl Gateway {
     }
 
     /// Finds the request's session and its input. A retry delivers the user's answer and becomes a
-    /// `wait` for its script. An error is a message for the model.
-    fn route(&self, request: CallToolRequestParams) -> Result<Request, String> {
+    /// `wait` for its script.
+    fn route(&self, request: CallToolRequestParams) -> Result<Request, NoSession> {
         let mut input: JsonObject = request.arguments.unwrap_or_default();
         let name = match input.remove("session") {
             None | Some(Value::Null) => String::new(),
             Some(Value::String(name)) if name.len() <= 100 => name.trim().to_owned(),
-            Some(_) => return Err(text::NOT_A_SESSION.into()),
+            Some(_) => return Err(NoSession::BadName),
         };
         let is_unnamed = self.is_shared && name.is_empty();
         if let Some(state) = request.request_state {
-            let (session, retry) = self.sessions.resume(&state).ok_or(text::STALE_RETRY)?;
+            let (session, retry) = self.sessions.resume(&state).ok_or(NoSession::StaleRetry)?;
             let response = request.input_responses.and_then(|mut all| all.remove(QUESTION_KEY));
             let result = response.and_then(|response| serde_json::from_value(response).ok());
             if let Some((question, result)) = retry.question.upgrade().zip(result) {
@@ -96,10 +97,10 @@ impl Gateway {
         }
         let session = match self.is_shared {
             true if is_unnamed && !input.get("code").is_some_and(Value::is_string) => {
-                return Err(text::NEEDS_SESSION.into());
+                return Err(NoSession::NotGiven);
             }
             true if is_unnamed => self.sessions.get_or_make(&unguessable())?,
-            true => self.sessions.get(&name).ok_or(text::UNKNOWN_SESSION)?,
+            true => self.sessions.get(&name).ok_or(NoSession::Unknown)?,
             false => self.sessions.get_or_make(if name.is_empty() { "default" } else { &name })?,
         };
         Ok(Request { session, input: input.into(), is_unnamed, round: 0 })

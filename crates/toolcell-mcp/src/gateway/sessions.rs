@@ -2,15 +2,15 @@
 //! name. Over HTTP the name is an unguessable handle that the gateway makes.
 
 use std::collections::{HashMap, VecDeque};
-use std::io::ErrorKind;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use toolcell::{CodeExecution, CodeExecutionOptions, Runtime, Workspace};
+use toolcell::{CodeExecution, CodeExecutionOptions, Runtime};
 
+use super::GatewayOptions;
 use super::approval::{Approvals, Question};
-use super::{GatewayOptions, text};
+use super::text::NoSession;
 use crate::Servers;
 
 /// How long a call waits for its script by default. Some clients abandon a call after a minute.
@@ -86,8 +86,8 @@ impl Sessions {
         Some((session.clone(), retry))
     }
 
-    /// Returns the session of this name, making it if needed. An error is a message for the model.
-    pub fn get_or_make(&self, name: &str) -> Result<Arc<Session>, String> {
+    /// Returns the session of this name, making it if needed.
+    pub fn get_or_make(&self, name: &str) -> Result<Arc<Session>, NoSession> {
         let mut open = self.open.lock();
         if let Some(session) = open.get(name) {
             return Ok(session.clone());
@@ -95,7 +95,7 @@ impl Sessions {
         let (limit, mut expired) = (self.options.session_limit, self.expired.lock());
         if let Some(place) = expired.iter().position(|gone| gone == name) {
             expired.remove(place);
-            return Err(text::expired_session(self.spelling()));
+            return Err(NoSession::Expired(self.spelling()));
         }
         if open.len() >= limit {
             // Evict sessions that have been unused for longer than `agent_idle_reclaim`. They have
@@ -111,11 +111,13 @@ impl Sessions {
             expired.truncate(REMEMBERED_NAMES);
         }
         if open.len() >= limit {
-            return Err(text::too_many_sessions(limit, self.spelling()));
+            return Err(NoSession::TooMany(limit, self.spelling()));
         }
         let workspace = match self.options.workspace.clone() {
-            None if self.runtime.settings().keep_workspaces => None,
-            named => Some(named.map_or_else(Workspace::lasting, Ok).map_err(text::no_workspace)?),
+            None if !self.runtime.settings().keep_workspaces => {
+                Some(self.runtime.kept_workspace()?)
+            }
+            named => named,
         };
         let options = CodeExecutionOptions {
             // The label is random, because over HTTP the name is a secret and must not be logged.
@@ -126,10 +128,7 @@ impl Sessions {
         };
         let session = Arc::new(Session {
             name: name.to_owned(),
-            tool: self
-                .runtime
-                .code_execution(self.servers.clone(), options)
-                .map_err(text::no_workspace)?,
+            tool: self.runtime.code_execution(self.servers.clone(), options)?,
             approvals: Arc::default(),
             retries: Mutex::default(),
             used: Mutex::new(Instant::now()),
@@ -142,8 +141,7 @@ impl Sessions {
         session.tool.dispose();
         let workspace = session.tool.workspace();
         if self.options.workspace.is_none()
-            && std::fs::remove_dir(workspace.path())
-                .is_err_and(|error| error.kind() != ErrorKind::NotFound)
+            && workspace.path().read_dir().is_ok_and(|mut entries| entries.next().is_some())
             && let Some(on_kept) = &self.options.on_kept
         {
             on_kept(workspace);

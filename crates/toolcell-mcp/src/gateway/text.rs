@@ -18,14 +18,6 @@ pub const NAMED_SESSION: &str =
     "Names an interpreter with variables of its own. Leave it out for the usual one.";
 pub const SESSION_BY_HANDLE: &str = "The session that an earlier reply gave. Always pass it: \
     without it you get a new interpreter, with none of your variables or files.";
-pub const NOT_A_SESSION: &str =
-    "Nothing was done: `session` must be a string of up to 100 characters.";
-pub const UNKNOWN_SESSION: &str = "Nothing was done: there is no such session. It may have expired, \
-    with its variables. Give the `session` of an earlier reply, or leave it out to get a new one.";
-pub const NEEDS_SESSION: &str =
-    "Nothing was done: give `code` to run, or the `session` of an earlier reply.";
-pub const STALE_RETRY: &str = "Nothing was run again: this request was answered before, or has expired. \
-    Use action \"list\" to see what became of its script.";
 pub const AWAITS_APPROVAL: &str =
     "[A call waits for the user's approval. Use action \"wait\" to have them asked.]";
 pub const STILL_RUNNING: &str = "The script is still running";
@@ -62,24 +54,38 @@ pub fn session_limit(spelling: Spelling) -> &'static str {
     if spelling == Spelling::Command { "--session-limit" } else { "session_limit" }
 }
 
-pub fn expired_session(spelling: Spelling) -> String {
-    format!(
+/// Why a call of `code_execution` has no session to run in.
+#[derive(Debug, thiserror::Error)]
+pub enum NoSession {
+    #[error("Nothing was done: `session` must be a string of up to 100 characters.")]
+    BadName,
+    #[error(
+        "Nothing was done: there is no such session. It may have expired, with its variables. Give \
+         the `session` of an earlier reply, or leave it out to get a new one."
+    )]
+    Unknown,
+    #[error("Nothing was done: give `code` to run, or the `session` of an earlier reply.")]
+    NotGiven,
+    #[error(
+        "Nothing was run again: this request was answered before, or has expired. Use action \
+         \"list\" to see what became of its script."
+    )]
+    StaleRetry,
+    #[error(
         "Nothing was done: this session was unused for long, and gave way to others ({}). Its \
          variables are gone. Call again to begin it anew.",
-        session_limit(spelling)
-    )
-}
-
-pub fn too_many_sessions(limit: usize, spelling: Spelling) -> String {
-    format!(
-        "Nothing was done: all {limit} sessions are in use ({}). Pass the `session` of an earlier \
-         reply, or try again later.",
-        session_limit(spelling)
-    )
-}
-
-pub fn no_workspace(error: std::io::Error) -> String {
-    format!("Nothing was done: no workspace could be made ({error}). Tell the user.")
+        session_limit(*.0)
+    )]
+    Expired(Spelling),
+    #[error(
+        "Nothing was done: all {} sessions are in use ({}). Pass the `session` of an earlier reply, \
+         or try again later.",
+        .0,
+        session_limit(*.1)
+    )]
+    TooMany(usize, Spelling),
+    #[error("Nothing was done: no workspace could be made ({0}). Tell the user.")]
+    Workspace(#[from] std::io::Error),
 }
 
 pub fn declined(tool: &str) -> String {

@@ -25,6 +25,8 @@ pub enum ChannelError {
     OutOfTurn,
     #[error("it sent more tool calls at once than it may")]
     TooManyCalls,
+    #[error("it sent more images than it may")]
+    TooManyImages,
     #[error("it sent tool arguments that are not a JSON object")]
     BadArguments,
 }

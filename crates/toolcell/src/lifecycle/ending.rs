@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::cause::{Death, Obstacle, StartFailure};
 use crate::result::{Outcome, State};
-use crate::settings::{Setting, Settings};
-use crate::units::{seconds, size};
+use crate::settings::{Setting, Settings, SourceTooLong};
+use crate::units::seconds;
 
 const KILLED: i32 = 128 + libc::SIGKILL;
 const NOT_UNDONE: &str =
@@ -34,10 +34,7 @@ pub enum Ending {
     Disposed,
     Died(Death),
     Busy,
-    TooLong {
-        length: usize,
-        limit: usize,
-    },
+    TooLong(usize, SourceTooLong),
     StartFailed(JobError),
     TakeoverFailed(JobError),
 }
@@ -113,7 +110,7 @@ impl Verdict {
             Ending::Aborted(_) | Ending::Disposed => Outcome::Aborted,
             Ending::Died(_) => Outcome::Crashed,
             Ending::Busy
-            | Ending::TooLong { .. }
+            | Ending::TooLong(..)
             | Ending::StartFailed(_)
             | Ending::TakeoverFailed(_) => Outcome::NotRun,
         }
@@ -175,11 +172,9 @@ impl Verdict {
                 "script not run: another script is already running in this runner".into(),
                 "Wait for its result, or abort it first.".into(),
             ],
-            &Ending::TooLong { length, limit } => vec![format!(
-                "script not run: its {length} bytes are over the limit of {} ({})",
-                size(limit as u64),
-                settings.name(Setting::SourceLimit)
-            )],
+            Ending::TooLong(length, excess) => {
+                vec![format!("script not run: its {length} bytes are {excess}")]
+            }
             Ending::StartFailed(JobError::Start(failure)) => vec![failure.describe(settings)],
             Ending::StartFailed(JobError::Died(death)) => vec![died(death)],
             Ending::TakeoverFailed(cause) => vec![

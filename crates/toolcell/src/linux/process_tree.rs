@@ -112,10 +112,11 @@ impl ProcessTree {
         let is_marked =
             |pid| procfs::read(pid, "limits").is_ok_and(|limits| limits.contains(&mark));
         // The mark is checked again once the pidfd is open, in case the id was reused meanwhile.
-        let is_found = |pid| is_marked(pid) && kill_if(pid, |stat| !stat.exiting && is_marked(pid));
+        let kill_marked =
+            |pid| is_marked(pid) && kill_if(pid, |stat| !stat.exiting && is_marked(pid));
         for _ in 0..500 {
             if procfs::all()
-                .is_ok_and(|all| all.into_iter().filter(|pid| is_found(*pid)).count() == 0)
+                .is_ok_and(|all| all.into_iter().filter(|pid| kill_marked(*pid)).count() == 0)
             {
                 return;
             }
@@ -263,7 +264,8 @@ impl Member {
     }
 
     /// Waits until the process and its descendants are dead. Strays cannot be told apart by runner,
-    /// so the wait gives up after about a second if another runner keeps making them.
+    /// so the wait gives up after about a second if another runner keeps making them. While `/proc`
+    /// cannot be read it goes on, and the caller's start timeout bounds it.
     pub async fn ended(&mut self) {
         std::future::poll_fn(|cx| self.poll_death(cx)).await;
         let mut rounds = 0;

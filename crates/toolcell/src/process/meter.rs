@@ -28,7 +28,7 @@ pub struct Meter {
     budget: Arc<Budget>,
     key: Key,
     /// The interpreter and its processor time at the last sample, if it had no descendant.
-    lone: Mutex<Option<(Pid, Duration)>>,
+    childless: Mutex<Option<(Pid, Duration)>>,
     /// The template's memory, which the interpreter may still share.
     inherited: OnceLock<u64>,
 }
@@ -51,7 +51,7 @@ impl Meter {
     }
 
     fn with(key: Key, settings: Arc<Settings>, budget: Arc<Budget>) -> Self {
-        Self { key, settings, budget, lone: Mutex::default(), inherited: OnceLock::new() }
+        Self { key, settings, budget, childless: Mutex::default(), inherited: OnceLock::new() }
     }
 
     pub fn script_began(&self) {
@@ -80,9 +80,9 @@ impl Meter {
     /// Whether a sample can be skipped: the interpreter had no descendants at the last sample and
     /// has not run since, so it cannot have grown, and no exact measurement is due.
     pub fn is_dormant(&self, pid: Pid) -> bool {
-        let lone = *self.lone.lock();
-        lone.is_some()
-            && lone == processor_time(pid).map(|time| (pid, time))
+        let childless = *self.childless.lock();
+        childless.is_some()
+            && childless == processor_time(pid).map(|time| (pid, time))
             && !self.budget.wants_exact(self.key)
     }
 
@@ -104,7 +104,7 @@ impl Meter {
         let time = processor_time(pid);
         let census = usage::census(pid, threads.saturating_add(1));
         let tree = census.pids;
-        *self.lone.lock() = time.filter(|_| tree.len() == 1).map(|time| (pid, time));
+        *self.childless.lock() = time.filter(|_| tree.len() == 1).map(|time| (pid, time));
         if census.processes > processes {
             return Err(Limit::Processes);
         }

@@ -56,11 +56,11 @@ impl RunningScript {
     /// Acts on a message from the running script. Returns the `Done` message when that arrives.
     fn receive(
         &mut self,
-        frame: &Frame,
+        message: FromInterpreter,
+        size: usize,
         channel: &mut Channel,
     ) -> Result<Option<Box<Done>>, ChannelError> {
-        let size = frame.size();
-        match frame.decode()? {
+        match message {
             FromInterpreter::Call { call, tool, arguments } => {
                 self.calls.call(call, tool, arguments, size, channel)?
             }
@@ -137,7 +137,7 @@ impl Driver {
             }
             let deadline = loop {
                 let mut state = shared.state.lock();
-                let has_tools = state.awaited_tools().is_none();
+                let has_tools = state.waiting_for_tools().is_none();
                 let mut has_lost_folders = false;
                 let is_ready = || match &self.slot {
                     Slot::Live(live) if has_tools && live.is_alive() => {
@@ -326,9 +326,19 @@ impl Driver {
 
     fn poll_tools(&mut self, cx: &mut Context) -> Poll<()> {
         let mut state = self.shared.state.lock();
-        let Some(awaited) = state.awaited_tools() else { return Poll::Pending };
-        ready!(awaited.as_mut().map_or(Poll::Ready(()), |ready| ready.poll_unpin(cx)));
-        *awaited = None;
+        let Some((script, record)) = state.waiting_for_tools() else { return Poll::Pending };
+        if let Some(wait) = &mut record.wait
+            && wait.poll(cx).is_pending()
+        {
+            match &mut self.slot {
+                Slot::Live(live) if wait.should_ask(self.interpreter) => {
+                    live.channel.send(&ToInterpreter::Inspect { script, source: &record.source })
+                }
+                _ => return Poll::Pending,
+            }
+        } else {
+            record.wait = None;
+        }
         Poll::Ready(())
     }
 
@@ -379,13 +389,23 @@ impl Driver {
 
     /// Handles this frame, and any further frames that the channel has already read.
     fn receive(&mut self, frame: Frame) -> Result<(), Death> {
-        let (Some(script), Slot::Live(interpreter)) = (&mut self.script, &mut self.slot) else {
-            return Err(ChannelError::OutOfTurn.into());
-        };
+        let Slot::Live(interpreter) = &mut self.slot else { return Ok(()) };
         let mut next = Some(frame);
         while let Some(frame) = next {
-            if let Some(done) = script.receive(&frame, &mut interpreter.channel)? {
-                return self.done(*done);
+            match (frame.decode().map_err(ChannelError::from)?, &mut self.script) {
+                // The script may have been sent or aborted since the interpreter was asked.
+                (FromInterpreter::Names { script, names }, _) => {
+                    let records = &mut self.shared.state.lock().records;
+                    let wait = records.get_mut(&script).and_then(|record| record.wait.as_mut());
+                    wait.into_iter().for_each(|wait| wait.narrow(&names));
+                }
+                (message, Some(script)) => {
+                    let done = script.receive(message, frame.size(), &mut interpreter.channel)?;
+                    if let Some(done) = done {
+                        return self.done(*done);
+                    }
+                }
+                (_, None) => return Err(ChannelError::OutOfTurn.into()),
             }
             next = interpreter.channel.take()?;
         }

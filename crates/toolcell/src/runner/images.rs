@@ -14,6 +14,19 @@ use crate::tools::Media;
 /// each image, some to as little as 20 MB.
 const MOST_BYTES: usize = 3 * IMAGE_SIZE_LIMIT;
 
+/// Why a model API would refuse an image.
+#[derive(Debug, thiserror::Error)]
+enum Unfit {
+    #[error("it is not a PNG, JPEG, GIF or WebP")]
+    Format,
+    #[error("it is cut short, as a file is until it is closed")]
+    Truncated,
+    #[error("it is {0} by {1} pixels, and model APIs take {IMAGE_SIDE_LIMIT} a side")]
+    Dimensions(usize, usize),
+    #[error("it is over {IMAGE_SIZE_LIMIT} bytes")]
+    Size,
+}
+
 #[derive(Default)]
 pub struct Images {
     pub shown: Vec<Media>,
@@ -24,7 +37,7 @@ pub struct Images {
 impl Images {
     pub fn add(&mut self, data: &[u8]) -> Result<(), ChannelError> {
         if self.shown.len() + self.refusals.len() == IMAGE_COUNT_LIMIT {
-            return Err(ChannelError::OutOfTurn);
+            return Err(ChannelError::TooManyImages);
         }
         let bytes: usize = self.shown.iter().map(|image| image.data.len()).sum();
         match mime_type(data) {
@@ -42,7 +55,7 @@ impl Images {
 
 /// Returns the image's MIME type, or why a model API would refuse the image. Only the header is
 /// parsed and no pixels are decoded, so a hostile image is cheap to check.
-fn mime_type(data: &[u8]) -> Result<&'static str, String> {
+fn mime_type(data: &[u8]) -> Result<&'static str, Unfit> {
     let last = |marker: &[u8]| data.windows(marker.len()).rposition(|bytes| bytes == marker);
     let (name, has_end) = match imagesize::image_type(data) {
         Ok(ImageType::Png) => ("image/png", last(b"IEND").is_some()),
@@ -53,15 +66,14 @@ fn mime_type(data: &[u8]) -> Result<&'static str, String> {
             let length = data[4..].first_chunk().map(|length| u32::from_le_bytes(*length));
             ("image/webp", length.is_some_and(|length| length as usize + 8 <= data.len()))
         }
-        _ => return Err("it is not a PNG, JPEG, GIF or WebP".into()),
+        _ => return Err(Unfit::Format),
     };
     let size = imagesize::blob_size(data).ok().filter(|_| has_end);
-    match size.ok_or("it is cut short, as a file is until it is closed")? {
-        size if size.width.max(size.height) > IMAGE_SIDE_LIMIT => Err(format!(
-            "it is {} by {} pixels, and model APIs take {IMAGE_SIDE_LIMIT} a side",
-            size.width, size.height
-        )),
-        _ if data.len() > IMAGE_SIZE_LIMIT => Err(format!("it is over {IMAGE_SIZE_LIMIT} bytes")),
+    match size.ok_or(Unfit::Truncated)? {
+        size if size.width.max(size.height) > IMAGE_SIDE_LIMIT => {
+            Err(Unfit::Dimensions(size.width, size.height))
+        }
+        _ if data.len() > IMAGE_SIZE_LIMIT => Err(Unfit::Size),
         _ => Ok(name),
     }
 }

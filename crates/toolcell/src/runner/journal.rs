@@ -13,6 +13,7 @@ use rustix::fs::{FlockOperation, flock};
 
 use super::output::{Capture, Stream};
 use super::plain_text::PlainText;
+use crate::cause::Source;
 use crate::settings::{Setting, Settings, Spelling};
 use crate::units::size;
 
@@ -52,14 +53,20 @@ enum LogFile {
         held: Vec<u8>,
     },
     Open(PathBuf, File),
-    Unavailable(String),
+    Unavailable(Source),
+}
+
+impl LogFile {
+    fn none() -> Self {
+        Self::Unavailable(io::Error::from(io::ErrorKind::NotFound).into())
+    }
 }
 
 impl Journal {
     /// Keeps a tail and, up to the settings' `log_limit`, appends all output to the file.
     pub fn new(settings: &Settings, file: Option<File>) -> Self {
         let open = |file| LogFile::Open(PathBuf::new(), file);
-        Self::with(settings, file.map_or(LogFile::Unavailable(String::new()), open))
+        Self::with(settings, file.map_or(LogFile::none(), open))
     }
 
     /// Makes a journal that opens its file only when [`Self::log`] is called or the output exceeds
@@ -99,7 +106,7 @@ impl Journal {
     }
 
     /// Where the log is, or why there is none.
-    pub(crate) fn log(&self) -> Result<PathBuf, String> {
+    pub(crate) fn log(&self) -> Result<PathBuf, Source> {
         self.0.lock().log.open()
     }
 
@@ -177,8 +184,8 @@ impl Contents {
 }
 
 impl Log {
-    fn open(&mut self) -> Result<PathBuf, String> {
-        self.file = match mem::replace(&mut self.file, LogFile::Unavailable(String::new())) {
+    fn open(&mut self) -> Result<PathBuf, Source> {
+        self.file = match mem::replace(&mut self.file, LogFile::none()) {
             LogFile::Unopened { open, held } => open()
                 .and_then(|(path, mut file)| {
                     if self.is_pinned {
@@ -186,7 +193,7 @@ impl Log {
                     }
                     file.write_all(&held).map(|()| LogFile::Open(path, file))
                 })
-                .unwrap_or_else(|error| LogFile::Unavailable(error.to_string())),
+                .unwrap_or_else(|error| LogFile::Unavailable(error.into())),
             file => file,
         };
         match &self.file {
@@ -228,7 +235,7 @@ impl Log {
             LogFile::Unopened { held, .. } => held.extend(bytes),
             LogFile::Open(_, file) => {
                 if let Err(error) = file.write_all(bytes) {
-                    self.file = LogFile::Unavailable(error.to_string());
+                    self.file = LogFile::Unavailable(error.into());
                 }
             }
             LogFile::Unavailable(_) => {}

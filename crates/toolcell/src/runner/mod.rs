@@ -12,6 +12,7 @@ mod output;
 mod plain_text;
 mod record;
 mod sampler;
+mod tool_wait;
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -35,9 +36,10 @@ use crate::lifecycle::{Ending, ExecId, Lifecycle, Verdict};
 use crate::pool::Pool;
 use crate::result::ExecResult;
 use crate::settings::{Setting, Settings};
-use crate::tools::{Caller, ReadyFuture, Tools};
+use crate::tools::{Caller, Tools};
 use crate::workspace::Workspace;
 use record::Record;
+use tool_wait::ToolWait;
 
 /// One agent's interpreter and workspace. A runner runs one script at a time, and variables last
 /// from one script to the next.
@@ -79,10 +81,10 @@ struct Execs {
 }
 
 impl Execs {
-    /// The future that the waiting exec must still await before its tools are ready, if any.
-    fn awaited_tools(&mut self) -> Option<&mut Option<ReadyFuture>> {
-        let record = self.records.get_mut(&self.lifecycle.waiting()?)?;
-        Some(&mut record.ready).filter(|ready| ready.is_some())
+    /// The exec that has claimed the runner, if it still waits for its tools.
+    fn waiting_for_tools(&mut self) -> Option<(ExecId, &mut Record)> {
+        let exec = self.lifecycle.waiting()?;
+        Some((exec, self.records.get_mut(&exec).filter(|record| record.wait.is_some())?))
     }
 }
 
@@ -156,15 +158,17 @@ impl Runner {
     pub fn exec_with(&self, code: impl Into<String>, options: ExecOptions) -> Exec {
         let settings = &self.shared.settings;
         let (code, time_limit) = (code.into(), options.time_limit.unwrap_or(settings.time_limit));
-        let ready = options.tools.as_ref().unwrap_or(&self.shared.tools).ready(&code);
+        let wait = ToolWait::new(options.tools.as_ref().unwrap_or(&self.shared.tools));
         let is_deferred = options.deferred;
         let (mut record, result) = Record::new(code, options, settings);
-        (record.ready, record.is_only_script) = (ready, self.shared.role == Role::Background);
-        let (length, limit) = (record.source.len(), settings.source_limit);
+        (record.wait, record.is_only_script) = (wait, self.shared.role == Role::Background);
+        let length = record.source.len();
         let mut state = self.shared.state.lock();
-        let claimed = match length > limit && !state.lifecycle.is_disposed() {
-            true => Err(Verdict::refused(Ending::TooLong { length, limit }).into()),
-            false => state.lifecycle.claim(time_limit),
+        let claimed = match settings.check_source(length) {
+            Err(excess) if !state.lifecycle.is_disposed() => {
+                Err(Verdict::refused(Ending::TooLong(length, excess)).into())
+            }
+            _ => state.lifecycle.claim(time_limit),
         };
         match &claimed {
             Ok(id) => {

@@ -11,17 +11,17 @@ use super::images::Images;
 use super::journal::Journal;
 use super::options::{ExecOptions, Hooks};
 use super::output::{Capture, Output, Stream};
+use super::tool_wait::ToolWait;
 use crate::lifecycle::{Ending, Verdict};
 use crate::result::{CallRecord, ExecResult};
 use crate::settings::Settings;
-use crate::tools::ReadyFuture;
 use crate::units::milliseconds_since;
 
 pub struct Record {
     pub source: String,
     pub hooks: Hooks,
-    /// The future that must end before the script's tools are ready.
-    pub ready: Option<ReadyFuture>,
+    /// What the script waits for before it is sent, if some tools are still starting.
+    pub wait: Option<ToolWait>,
     pub is_only_script: bool,
     pub value: Option<String>,
     pub calls: Vec<CallRecord>,
@@ -53,7 +53,7 @@ impl Record {
                 on_wake: options.on_wake,
                 span: tracing::Span::current(),
             },
-            ready: None,
+            wait: None,
             is_only_script: false,
             exception: None,
             images: Images::default(),

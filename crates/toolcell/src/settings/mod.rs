@@ -11,6 +11,8 @@ use std::time::Duration;
 use serde_json::Value;
 use toolcell_protocol::{CallLimits, IMAGE_SIZE_LIMIT, SMALL_FRAME_LIMIT};
 
+use crate::units::size;
+
 pub use spelling::Spelling;
 pub use value::{SettingError, SettingKind};
 
@@ -202,6 +204,14 @@ impl Setting {
     }
 }
 
+/// A script is longer than the settings allow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("over the limit of {} ({})", size(*limit as u64), spelling.name(Setting::SourceLimit))]
+pub struct SourceTooLong {
+    limit: usize,
+    spelling: Spelling,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         let mut settings = Self::blank();
@@ -236,6 +246,12 @@ impl Settings {
             Some((name, _)) => Err((Setting::Env, SettingError::Variable(name.clone()))),
             None => Ok(()),
         }
+    }
+
+    /// Fails if a script of this many bytes is over [`Self::source_limit`].
+    pub fn check_source(&self, length: usize) -> Result<(), SourceTooLong> {
+        let excess = SourceTooLong { limit: self.source_limit, spelling: self.spelling };
+        if length > excess.limit { Err(excess) } else { Ok(()) }
     }
 
     /// A setting as this host's user writes it.

@@ -30,7 +30,7 @@ pub struct CallState {
 struct Inner {
     progress: Progress,
     /// How many `wait_on_person` futures of this call are in progress.
-    people: usize,
+    waits_on_person: usize,
     /// When a person last answered.
     answered: Option<Instant>,
 }
@@ -85,7 +85,7 @@ impl CallState {
     }
 
     pub fn waits_on_person(&self) -> bool {
-        self.inner.lock().people > 0
+        self.inner.lock().waits_on_person > 0
     }
 
     pub async fn wait_on_person<T>(&self, answer: impl Future<Output = T>) -> T {
@@ -93,11 +93,12 @@ impl CallState {
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
                 let mut state = self.0.inner.lock();
-                (state.people, state.answered) = (state.people - 1, Some(Instant::now()));
+                (state.waits_on_person, state.answered) =
+                    (state.waits_on_person - 1, Some(Instant::now()));
                 self.0.caller.clock_changed();
             }
         }
-        self.inner.lock().people += 1;
+        self.inner.lock().waits_on_person += 1;
         let _waiting = Waiting(self);
         self.caller.clock_changed();
         answer.await
@@ -110,7 +111,7 @@ impl CallState {
         loop {
             tokio::time::sleep_until(after(since.into_std(), timeout).into()).await;
             since = match *self.inner.lock() {
-                Inner { people: 1.., .. } => Instant::now(),
+                Inner { waits_on_person: 1.., .. } => Instant::now(),
                 Inner { answered: Some(answered), .. } if answered > since => answered,
                 _ => return,
             };

@@ -38,9 +38,12 @@ pub trait Tools: Send + Sync + 'static {
     /// or when the script cancels the call or ends.
     fn call(&self, call: Call) -> CallFuture;
 
-    /// Returns what this script must wait for before `catalog` is called, such as a server's start.
+    /// Returns what a script must wait for before `catalog` is called, such as a server's start.
+    /// `name` is a name that the script uses, which may be a tool's exact name, its function's, or
+    /// neither. `None` stands for all tools, and its future must not end before any other.
+    ///
     /// The script's time limit has not begun yet, so the future needs a timeout of its own.
-    fn ready(&self, _script: &str) -> Option<ReadyFuture> {
+    fn ready(&self, _name: Option<&str>) -> Option<ReadyFuture> {
         None
     }
 }
@@ -54,8 +57,8 @@ impl<T: Tools + ?Sized> Tools for Arc<T> {
         T::call(self, call)
     }
 
-    fn ready(&self, script: &str) -> Option<ReadyFuture> {
-        T::ready(self, script)
+    fn ready(&self, name: Option<&str>) -> Option<ReadyFuture> {
+        T::ready(self, name)
     }
 }
 

@@ -37,7 +37,7 @@ enum Kind {
     Kept,
 }
 
-pub fn private_folder(prefix: &str, within: &Path) -> io::Result<PathBuf> {
+fn private_folder(prefix: &str, within: &Path) -> io::Result<PathBuf> {
     let mut builder = tempfile::Builder::new();
     builder.prefix(prefix).rand_bytes(10).permissions(Permissions::from_mode(0o700));
     Ok(builder.tempdir_in(within)?.keep())

@@ -40,12 +40,12 @@ impl Home {
 
     /// Returns the folders' identity, or `None` if one is gone. It also refreshes the times of
     /// temporary folders, so that a cleaner does not take them for unused.
-    pub fn visit(&self) -> Option<Identity> {
-        Some([visit(&self.workspace)?, visit(&self.scratch)?])
+    pub fn identify(&self) -> Option<Identity> {
+        Some([identify(&self.workspace)?, identify(&self.scratch)?])
     }
 }
 
-fn visit(folder: &Workspace) -> Option<(u64, u64)> {
+fn identify(folder: &Workspace) -> Option<(u64, u64)> {
     let found = rustix::fs::lstat(folder.path()).ok()?;
     let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(found.st_mtime.max(0) as u64);
     if !matches!(folder.hold, Hold::Named) && changed.elapsed().is_ok_and(|age| age > TOUCH_AFTER) {

@@ -65,11 +65,6 @@ impl Workspace {
         Ok(Self { path: path.as_ref().canonicalize()?.into(), hold: Hold::Named })
     }
 
-    /// A new private folder among the temporary ones, which the library never removes.
-    pub fn lasting() -> io::Result<Self> {
-        Self::at(folder::private_folder("toolcell-workspace-", &std::env::temp_dir())?)
-    }
-
     /// The same folder, in a value that does not keep a temporary one from being removed.
     pub fn borrowed(&self) -> Self {
         let hold = match &self.hold {

@@ -106,7 +106,7 @@ async fn an_interpreter_that_garbles_its_channel_is_killed_at_once() {
         (forged([FromInterpreter::Wake { call: 0, line: 0, payload: "{" }]), "malformed"),
         (forged([done(0)]), "out of turn"),
         (forged([FromInterpreter::Hello(1)]), "out of turn"),
-        (forged([FromInterpreter::Image(b"")]) + " * 21", "out of turn"),
+        (forged([FromInterpreter::Image(b"")]) + " * 21", "more images than it may"),
         (forged((0..100).map(|n| call(n, "hang", "{}"))), "more tool calls at once"),
     ] {
         let result = session.run(&format!("os.write(200, {bytes})\ntime.sleep(600)")).await;

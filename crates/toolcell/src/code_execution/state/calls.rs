@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Abort, AbortReason, CallId, Script, ScriptId, State, TurnId};
-use crate::code_execution::input::Input;
+use crate::code_execution::input::{Input, InputError};
 use crate::units::after;
 
 /// How long `wait` waits if neither the model nor the host has said.
@@ -78,7 +78,7 @@ pub enum Heading {
 pub enum Refusal {
     TurnOver,
     Disposed,
-    BadInput(String),
+    BadInput(InputError),
     Busy(Option<ScriptId>),
     TooManyScripts(Vec<ScriptId>),
     NoRunner(String),
@@ -119,7 +119,12 @@ impl State {
 
     /// Takes in the call's input, when the host first polls it.
     #[must_use]
-    pub fn begin(&mut self, id: CallId, input: &Result<Input, String>, now: Instant) -> Vec<Abort> {
+    pub fn begin(
+        &mut self,
+        id: CallId,
+        input: &Result<Input, InputError>,
+        now: Instant,
+    ) -> Vec<Abort> {
         let wait = match *input {
             Ok(Input::Run { background: true, wait, .. }) => wait,
             Ok(Input::Run { wait, .. }) => wait.or(self.default_wait),
@@ -140,7 +145,7 @@ impl State {
         Vec::from_iter(abort)
     }
 
-    fn first_stage(&self, id: CallId, input: &Result<Input, String>) -> Result<Stage, Refusal> {
+    fn first_stage(&self, id: CallId, input: &Result<Input, InputError>) -> Result<Stage, Refusal> {
         self.check_open(id)?;
         Ok(match input.as_ref().map_err(|fault| Refusal::BadInput(fault.clone()))? {
             Input::Run { background, .. } => Stage::ToLaunch { is_background: *background },

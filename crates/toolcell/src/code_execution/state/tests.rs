@@ -10,7 +10,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Outcome;
-use crate::code_execution::input::Input;
+use crate::code_execution::input::{Input, InputError};
 
 const BACKGROUND_LIMIT: usize = 2;
 
@@ -72,7 +72,7 @@ fn event() -> impl Strategy<Value = Event> {
 
 struct OpenCall {
     /// `None` once the call has begun.
-    input: Option<Result<Input, String>>,
+    input: Option<Result<Input, InputError>>,
     turn: Option<TurnId>,
     is_turn_over: bool,
 }
@@ -179,7 +179,7 @@ impl World {
             Request::Cancel(index) => Ok(Input::Cancel { script: name(index) }),
             Request::List => Ok(Input::List),
             Request::Reset => Ok(Input::Reset),
-            Request::Bad => Err("bad".into()),
+            Request::Bad => Err(InputError::NoCode),
         };
         let (turn, is_turn_over) = turn.map_or((None, false), |(id, over)| (Some(id), over));
         let id = self.state.open_call(turn);

@@ -38,7 +38,7 @@ pub fn refusal(refusal: &Refusal, spelling: Spelling) -> String {
     match refusal {
         Refusal::TurnOver => not_done("the turn that made this call has ended."),
         Refusal::Disposed => not_done("code_execution was disposed, and runs no more scripts."),
-        Refusal::BadInput(fault) => not_done(fault),
+        Refusal::BadInput(fault) => not_done(&fault.to_string()),
         Refusal::NoRunner(error) => {
             not_done(&format!("no interpreter could be made ({error}). Tell the user."))
         }

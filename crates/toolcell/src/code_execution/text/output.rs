@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::cause::Source;
 use crate::code_execution::state::Script;
 use crate::{Setting, Spelling};
 
@@ -21,7 +22,7 @@ pub enum Log {
         is_full: bool,
     },
     /// The file could not be made, for this cause.
-    Missing(String),
+    Missing(Source),
 }
 
 /// What a script has printed since the last reply about it.
@@ -74,7 +75,7 @@ impl View<'_> {
             Log::File { path, .. } => {
                 format!("A script can read the whole output in {}", path.display())
             }
-            Log::Missing(cause) => format!("It could not be saved: {cause:.100}"),
+            Log::Missing(cause) => format!("It could not be saved: {:.100}", cause.to_string()),
         };
         let half = room.saturating_sub(rest.len() + 70) / 2;
         let at = |count| text.char_indices().nth(count).map_or(text.len(), |(at, _)| at);

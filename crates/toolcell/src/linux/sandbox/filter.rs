@@ -1,6 +1,7 @@
 //! Compiles the policy's rules on system calls to seccomp filters.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use libc::{c_int, c_long};
 use seccompiler::{
@@ -32,8 +33,7 @@ pub enum Test {
     /// Holds the argument's index, a mask, and the value that the masked argument must equal.
     Bits(u8, c_int, c_int),
     AnyOf(&'static [Test]),
-    /// Both tests must hold.
-    When(&'static Test, &'static Test),
+    Both(&'static Test, &'static Test),
 }
 
 impl Test {
@@ -61,7 +61,7 @@ impl Test {
                 .map(|test| test.alternatives())
                 .collect::<Result<Vec<_>, _>>()?
                 .concat()),
-            Self::When(first, second) => {
+            Self::Both(first, second) => {
                 let (first, second) = (first.alternatives()?, second.alternatives()?);
                 Ok(first
                     .iter()
@@ -82,14 +82,18 @@ pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Filters, Bac
             .map(SeccompRule::new)
             .collect::<Result<Vec<_>, _>>()?;
         for &call in calls {
-            filters.entry(Verdict::Allow).or_default().entry(call).or_default();
-            filters
-                .entry(verdict)
-                .or_default()
-                .entry(call)
-                .or_default()
-                .extend(tests.iter().cloned());
+            // An empty list matches every call, so no conditional rule may be added to one.
+            match filters.entry(verdict).or_default().entry(call) {
+                Entry::Vacant(entry) => drop(entry.insert(tests.clone())),
+                Entry::Occupied(mut entry) if tests.is_empty() => entry.get_mut().clear(),
+                Entry::Occupied(entry) if entry.get().is_empty() => {}
+                Entry::Occupied(mut entry) => entry.get_mut().extend(tests.iter().cloned()),
+            }
         }
+    }
+    // A call that some rule refuses or brokers must pass the allowlist, for the times when it does not.
+    for call in Vec::from_iter(filters.values().flat_map(BTreeMap::keys).copied()) {
+        filters.entry(Verdict::Allow).or_default().entry(call).or_default();
     }
     // seccompiler has no action that notifies a listener, so `Trace` is compiled as a placeholder
     // and then replaced with `SECCOMP_RET_USER_NOTIF`.
@@ -114,4 +118,19 @@ pub fn compile<'a>(rules: impl Iterator<Item = &'a Rule>) -> Result<Filters, Bac
         compile((Verdict::Broker, filters.remove(&Verdict::Broker).unwrap_or_default()))?;
     let inherited = filters.into_iter().rev().map(compile).collect::<Result<_, _>>()?;
     Ok(Filters { inherited, brokered })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conditional_rule_does_not_weaken_an_unconditional_one() {
+        let rule = |test| Rule(Verdict::Refuse(libc::EPERM), test, &[libc::SYS_ioctl]);
+        let compiled = |rules: &[Rule]| compile(rules.iter()).unwrap().inherited;
+        let always = compiled(&[rule(Test::Always)]);
+        assert_ne!(compiled(&[rule(Test::Equal(1, 1))]), always);
+        assert_eq!(compiled(&[rule(Test::Always), rule(Test::Equal(1, 1))]), always);
+        assert_eq!(compiled(&[rule(Test::Equal(1, 1)), rule(Test::Always)]), always);
+    }
 }

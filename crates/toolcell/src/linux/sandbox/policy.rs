@@ -2,7 +2,7 @@
 
 use libc::*;
 
-use super::filter::Test::{Always, AnyOf, Bits, Equal, Unequal, When};
+use super::filter::Test::{Always, AnyOf, Bits, Both, Equal, Unequal};
 use super::filter::Verdict::{Allow, Broker, Refuse};
 use super::filter::{Rule, Test};
 
@@ -146,8 +146,8 @@ macro_rules! unsafe_open {
         AnyOf(&[
             Bits($flags, O_ACCMODE | O_TRUNC, O_RDONLY | O_TRUNC),
             Bits($flags, O_ACCMODE, O_ACCMODE),
-            When(&Bits($flags, O_CREAT, O_CREAT), &set_id!($mode)),
-            When(&Bits($flags, O_TMPFILE, O_TMPFILE), &set_id!($mode)),
+            Both(&Bits($flags, O_CREAT, O_CREAT), &set_id!($mode)),
+            Both(&Bits($flags, O_TMPFILE, O_TMPFILE), &set_id!($mode)),
         ])
     };
 }
@@ -290,7 +290,7 @@ pub const CALLS_WITHOUT_NETWORK: &[Rule] = &[
 pub const CALLS_WITH_NETWORK: &[Rule] = &[
     Rule(Allow, Always, &[SYS_connect, SYS_bind]),
     // Only IPv4 and IPv6 are allowed. A Unix socket would reach the machine's daemons.
-    Rule(Refuse(EACCES), When(&Unequal(0, AF_INET), &Unequal(0, AF_INET6)), &[SYS_socket]),
+    Rule(Refuse(EACCES), Both(&Unequal(0, AF_INET), &Unequal(0, AF_INET6)), &[SYS_socket]),
 ];
 
 /// The rules for the legacy forms of the calls above, such as `open` for `openat`. Of the supported

@@ -85,7 +85,7 @@ impl Interpreter {
     ) -> Result<Self, StartFailure> {
         let mut reserved = Reservation::new(DESCRIPTORS_TO_START + DESCRIPTORS_OF_COPY)?;
         home.restore().map_err(|error| StartFailure::Folder(error.into()))?;
-        let identity = home.visit();
+        let identity = home.identify();
         let (mut channel, theirs) = Channel::pair("spare", settings.frame_limit())?;
         template.fork(theirs);
         tokio::task::yield_now().await; // Lets the template fork while the ruleset is built.
@@ -135,7 +135,7 @@ impl Interpreter {
     /// Whether the folders of `home` are still the ones that the interpreter is confined to, and
     /// have not been removed or replaced.
     pub fn has_same_folders(&self, home: &Home) -> bool {
-        home.visit() == self.folders
+        home.identify() == self.folders
     }
 
     pub fn pids(&self) -> Pids {

@@ -11,7 +11,7 @@ use crate::channel::Channel;
 use crate::lifecycle::Fallback;
 use crate::linux::copying::{self, Reader, Threads};
 use crate::linux::process_tree::Member;
-use crate::linux::usage;
+use crate::linux::{Pid, usage};
 use crate::settings::Settings;
 
 pub struct PausedCopy {
@@ -21,7 +21,7 @@ pub struct PausedCopy {
 }
 
 impl Interpreter {
-    /// Drops the old copy and forks a new one, unless an obstacle prevents a faithful copy.
+    /// Drops the old copy and forks a new one, unless an obstacle prevents an exact copy.
     pub async fn copy(&mut self, settings: &Settings) -> Result<Fallback, Death> {
         self.copy = None;
         if let Err(obstacle) = self.check_size(settings.rollback_limit) {
@@ -32,7 +32,9 @@ impl Interpreter {
         let threads = self.wait_for_threads().await?;
         match threads.check().and_then(|()| copying::check(self.process.pid, &self.own_descriptors))
         {
-            Ok(readers) => self.fork(readers, threads.allocator, settings).await,
+            Ok(readers) => {
+                self.fork(readers, threads.allocator, copying::check_memory, settings).await
+            }
             Err(obstacle) => Ok(Fallback::None(obstacle)),
         }
     }
@@ -51,7 +53,7 @@ impl Interpreter {
         let offsets = readers.iter().map(|reader| (reader.descriptor, reader.offset)).collect();
         self.channel.send(&ToInterpreter::TakeOver { offsets });
         // The copy needs no inspection: it is in the state that was checked when it was made.
-        let fallback = self.fork(readers, false, settings).await?;
+        let fallback = self.fork(readers, false, |_| Ok(()), settings).await?;
         stopped.ended().await; // The stopped processes must not print into the next result.
         Ok(fallback)
     }
@@ -107,6 +109,7 @@ impl Interpreter {
         &mut self,
         readers: Vec<Reader>,
         has_allocator_thread: bool,
+        check_memory: fn(Pid) -> Result<(), Obstacle>,
         settings: &Settings,
     ) -> Result<Fallback, Death> {
         let (mut channel, theirs) =
@@ -121,12 +124,12 @@ impl Interpreter {
         self.ready().await?;
         // The check for shared memory is the slowest, and a fork does not change its result, so it
         // runs while the copy starts.
-        let faithful = copying::check_memory(self.process.pid);
+        let memory = check_memory(self.process.pid);
         let pid = expect(&mut channel, hello).await;
         let Some(process) = pid.ok().and_then(|pid| expected.adopt(pid)) else {
             return Ok(Fallback::None(Obstacle::ForkFailed));
         };
-        if let Err(obstacle) = faithful {
+        if let Err(obstacle) = memory {
             return Ok(Fallback::None(obstacle));
         }
         self.reserved.keep(0);
