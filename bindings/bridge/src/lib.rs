@@ -2,8 +2,7 @@
 //!
 //! A package submits a [`Request`] together with a listener, which is an object of the host's
 //! language, and gets [`Event`]s for that listener. The library's thread never enters the host's
-//! language: it posts the events to a [`Mailbox`], which the host empties on its own event loop. So
-//! the host cannot exit in the midst of a callback.
+//! language: it posts the events to a [`Mailbox`], which the host empties on its own event loop.
 
 mod agent;
 mod engine;

@@ -73,7 +73,7 @@ export class CodeExecution extends Session {
     const defaultWait = seconds(defaultWaitMs);
     const native = engine.agent(tools.native, { label, workspace, defaultWait, ...wants });
     super(engine, native);
-    // These two hooks run in the async context that the agent was made in, whichever call hears.
+    // Wakes and events come to the agent's latest call, but run in the agent's own async context.
     const scope = new AsyncResource("toolcell");
     const hooks: Hooks = {
       onCall: tools.onCall,

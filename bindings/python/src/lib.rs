@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyString;
@@ -134,8 +135,8 @@ impl Workspace {
         py.detach(|| self.0.read(path))
     }
 
-    fn list<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        values::files(py, py.detach(|| self.0.list())?)
+    fn list(&self, py: Python) -> std::io::Result<Vec<(OsString, u64)>> {
+        py.detach(|| self.0.list()).map(values::files)
     }
 }
 
@@ -209,17 +210,17 @@ mod _native {
 
     #[pyfunction]
     fn disposed_result(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        values::result(py, Unsent::Disposed.result())
+        values::result(Unsent::Disposed.result()).into_bound_py_any(py)
     }
 
     #[pyfunction]
     fn busy_result(py: Python<'_>) -> PyResult<Bound<'_, PyAny>> {
-        values::result(py, Unsent::Busy.result())
+        values::result(Unsent::Busy.result()).into_bound_py_any(py)
     }
 
     #[pyfunction]
     fn aborted_result<'py>(reason: &Bound<'py, PyString>) -> PyResult<Bound<'py, PyAny>> {
-        values::result(reason.py(), Unsent::Aborted(lossy(reason)).result())
+        values::result(Unsent::Aborted(lossy(reason)).result()).into_bound_py_any(reason.py())
     }
 
     #[pyfunction]

@@ -1,13 +1,16 @@
-//! Delivers the bridge's events as calls of the methods of a `toolcell._requests.Request`.
+//! Hands the bridge's events to Python, each as a call to make of a `toolcell._requests.Request`.
+//!
+//! Python makes the calls itself. At its exit it ends a daemon thread by unwinding the thread's stack,
+//! which would abort the process if a hook were running beneath Rust's frames.
 
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 
 use pyo3::exceptions::PyValueError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
-use pyo3::types::PyString;
-use pyo3::{IntoPyObjectExt, intern};
+use pyo3::types::{PyString, PyTuple};
 use rustix::event::{EventfdFlags, eventfd};
 use toolcell_bridge::{self as bridge, Answer, Event, Outcome, name_of};
 
@@ -41,9 +44,13 @@ impl Mailbox {
         rustix::io::read(&self.wakeup, &mut [0; 8]).ok();
     }
 
-    fn deliver(&self, py: Python) -> PyResult<()> {
+    fn take<'py>(&self, py: Python<'py>) -> PyResult<Vec<(Py<PyAny>, Call<'py>)>> {
         self.ignore();
-        self.events.deliver(|request, event| deliver(request.bind(py), event).map(drop))
+        let mut calls = Vec::new();
+        self.events.deliver(|request, event| {
+            as_call(py, event).map(|call| calls.push((request.clone_ref(py), call)))
+        })?;
+        Ok(calls)
     }
 
     fn has_listeners(&self) -> bool {
@@ -73,17 +80,25 @@ impl Mailbox {
     }
 }
 
-fn deliver<'py>(request: &Bound<'py, PyAny>, event: Event) -> PyResult<Bound<'py, PyAny>> {
-    let py = request.py();
+/// The name of a listener's method, and its arguments.
+type Call<'py> = (Bound<'py, PyString>, Bound<'py, PyTuple>);
+
+fn as_call(py: Python<'_>, event: Event) -> PyResult<Call<'_>> {
     macro_rules! call {
         ($method:literal $(, $argument:expr)*) => {
-            request.call_method1(intern!(py, $method), ($($argument,)*))
+            Ok((intern!(py, $method).clone(), ($($argument,)*).into_pyobject(py)?))
         };
     }
     match event {
-        Event::Done(done) => match done.map_err(exception).and_then(|done| convert(py, done)) {
-            Ok(result) => call!("on_done", result),
-            Err(error) => call!("on_failed", error),
+        Event::Done(done) => match *done {
+            Ok(Outcome::Servers(servers)) => {
+                let failures = Vec::from_iter(servers.failures());
+                call!("on_done", (Servers(Local::new(servers.clone())), failures))
+            }
+            Ok(Outcome::Exec(result, _)) => call!("on_result", values::result(result)),
+            Ok(Outcome::Reply(reply)) => call!("on_reply", values::reply(reply)),
+            Ok(_) => call!("on_done", py.None()),
+            Err(error) => call!("on_failed", exception(error)),
         },
         Event::Call { number, tool, arguments } => call!("on_call", number, tool, arguments),
         Event::Wake { number, wake } => call!("on_wake", number, wake),
@@ -91,19 +106,5 @@ fn deliver<'py>(request: &Bound<'py, PyAny>, event: Event) -> PyResult<Bound<'py
         Event::Cancel(number) => call!("on_cancel", number),
         Event::Progress(event) => call!("on_progress", event),
         Event::Released => call!("on_released"),
-    }
-}
-
-fn convert(py: Python<'_>, outcome: Outcome) -> PyResult<Bound<'_, PyAny>> {
-    match outcome {
-        Outcome::Nothing => py.None().into_bound_py_any(py),
-        Outcome::Servers(servers) => {
-            let failures = Vec::from_iter(servers.failures());
-            (Servers(Local::new(servers.clone())), failures).into_bound_py_any(py)
-        }
-        Outcome::Exec(result, _) => values::result(py, result),
-        Outcome::Reply(reply) => values::reply(py, reply),
-        Outcome::Contents(contents) => contents.into_bound_py_any(py),
-        Outcome::Files(files) => values::files(py, files)?.into_bound_py_any(py),
     }
 }

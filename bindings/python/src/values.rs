@@ -1,20 +1,12 @@
-//! Makes the dataclasses of `toolcell._values` from the library's results, and exceptions from errors.
+//! Converts the library's values for Python. `toolcell._values` makes dataclasses of these tuples.
+
+use std::ffi::OsString;
 
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyString;
-use toolcell::{ExecResult, Media, ModelReply, WorkspaceFile};
+use toolcell::{CallRecord, ExecResult, Media, ModelReply, WorkspaceFile};
 use toolcell_bridge::{Error, name_of};
-
-type Made<'py> = PyResult<Bound<'py, PyAny>>;
-
-/// Calls a dataclass with its fields in order.
-macro_rules! make {
-    ($py:expr, $class:ident($($field:expr),* $(,)?)) => {{
-        static CLASS: pyo3::sync::PyOnceLock<Py<PyAny>> = pyo3::sync::PyOnceLock::new();
-        CLASS.import($py, "toolcell._values", stringify!($class))?.call1(($($field,)*))
-    }};
-}
 
 pub fn exception(error: Error) -> PyErr {
     match error.is_bad_argument() {
@@ -28,42 +20,31 @@ pub fn lossy(text: &Bound<PyString>) -> String {
     text.extract().unwrap_or_else(|_| text.to_string_lossy().into_owned())
 }
 
-fn list<'py, T>(items: Vec<T>, make: impl Fn(T) -> Made<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
-    items.into_iter().map(make).collect()
+fn images(images: Vec<Media>) -> Vec<(String, Vec<u8>)> {
+    images.into_iter().map(|image| (image.mime_type, image.data)).collect()
 }
 
-fn images(py: Python<'_>, images: Vec<Media>) -> PyResult<Vec<Bound<'_, PyAny>>> {
-    list(images, |image| make!(py, Media(image.mime_type, image.data)))
+pub fn files(files: Vec<WorkspaceFile>) -> Vec<(OsString, u64)> {
+    files.into_iter().map(|file| (file.path.into(), file.size)).collect()
 }
 
-pub fn files(py: Python<'_>, files: Vec<WorkspaceFile>) -> PyResult<Vec<Bound<'_, PyAny>>> {
-    list(files, |file| make!(py, WorkspaceFile(file.path.into_os_string(), file.size)))
-}
-
-pub fn result(py: Python<'_>, it: ExecResult) -> Made<'_> {
-    let calls = list(it.calls, |call| {
-        make!(py, CallRecord(call.tool, call.arguments, call.duration_ms, name_of(call.status)))
-    })?;
-    make!(
-        py,
-        ExecResult(
-            it.stdout,
-            it.stderr,
-            it.return_code,
-            name_of(it.outcome),
-            it.aborted,
-            name_of(it.state),
-            it.value,
-            calls,
-            it.call_count,
-            images(py, it.images)?,
-            it.duration_ms,
-        )
+pub fn result(it: ExecResult) -> impl for<'py> IntoPyObject<'py> {
+    let call = |it: CallRecord| (it.tool, it.arguments, it.duration_ms, name_of(it.status));
+    (
+        it.stdout,
+        it.stderr,
+        it.return_code,
+        name_of(it.outcome),
+        it.aborted,
+        name_of(it.state),
+        it.value,
+        Vec::from_iter(it.calls.into_iter().map(call)),
+        it.call_count,
+        images(it.images),
+        it.duration_ms,
     )
 }
 
-pub fn reply(py: Python<'_>, it: ModelReply) -> Made<'_> {
-    let (images, files) = (images(py, it.images)?, files(py, it.files)?);
-    let result = it.result.map(|ended| result(py, ended)).transpose()?;
-    make!(py, Reply(it.text, it.is_error, images, files, it.script_id, result))
+pub fn reply(it: ModelReply) -> impl for<'py> IntoPyObject<'py> {
+    (it.text, it.is_error, images(it.images), files(it.files), it.script_id, it.result.map(result))
 }

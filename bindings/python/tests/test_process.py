@@ -93,3 +93,18 @@ def test_the_package_installs_the_command(python, root):
     command = Path(sys.executable).with_name("toolcell")
     arguments = "run", "--config", root / "examples/mcp.json", root / "examples/overdue.py"
     assert python(*arguments, executable=command).startswith("5,000 invoices")
+
+
+def test_the_host_exits_cleanly_while_a_listener_is_at_work(python):
+    program = """
+import threading, time
+from toolcell.blocking import Runtime
+def listen(event):
+    begun.set()
+    while True: time.sleep(0)
+begun = threading.Event()
+tool = Runtime().code_execution(on_event=listen)
+threading.Thread(target=tool.call, args=[{'code': '1'}], daemon=True).start()
+begun.wait()
+print('done')"""
+    assert python("-c", program) == "done\n"

@@ -46,7 +46,7 @@ class Workspace:
 
     def list(self) -> list[WorkspaceFile]:
         """The regular files at any depth."""
-        return self._native.list()
+        return [WorkspaceFile(*file) for file in self._native.list()]
 
 
 class Waiter:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import json
 import logging
 from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, Protocol
 
 from . import _threads, _tools
+from ._values import Wake
 
 log = logging.getLogger("toolcell")
 
@@ -72,9 +74,9 @@ class Handlers:
         except BaseException as error:
             self.fail(number, error)
 
-    async def wake(self, number: int, hook: Callable[[Any], Any], wake: object) -> None:
+    async def wake(self, number: int, hook: Callable[[Wake], Any], wake: str) -> None:
         try:
-            refusal = hook(wake)
+            refusal = hook(Wake(**json.loads(wake)))
             if inspect.isawaitable(refusal):
                 refusal = await refusal
             status = "failed" if isinstance(refusal, str) else "ok"

@@ -68,7 +68,8 @@ class LoopHandlers(Handlers):
     def read(self) -> None:
         if self.is_paused:
             return self.native.ignore()
-        self.native.deliver()
+        for request, (method, arguments) in self.native.take():
+            getattr(request, method)(*arguments)
         if self.loop is not self.first_loop and not self.native.has_listeners():
             self.loop.remove_reader(self.native.fileno())
 
@@ -84,7 +85,7 @@ class LoopHandlers(Handlers):
             vars(self.loop)["stop"] = self.stop_loop
 
     def end_outlasting(self, request: object) -> None:
-        if self.outlasting == {request}:
+        if self.outlasting == {request} and self.loop is self.first_loop:
             vars(self.first_loop).pop("stop", None)
         self.outlasting.discard(request)
 

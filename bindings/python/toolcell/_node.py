@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from typing import Any
 
 from . import _native, _settings
@@ -12,16 +12,6 @@ from ._settings import AnyPath, Settings
 
 #: The name of a method of `Request`, and its arguments.
 Event = tuple[str, tuple[Any, ...]]
-
-
-class _Recorder:
-    """A listener that keeps each event, for the listener in the process that has the tools."""
-
-    def __init__(self) -> None:
-        self.events: list[Event] = []
-
-    def __getattr__(self, method: str) -> Callable[..., None]:
-        return lambda *arguments: self.events.append((method, arguments))
 
 
 class Node:
@@ -41,19 +31,18 @@ class Node:
         self, key: str, script: str, code: str, tools: str, time_limit: float | None, streams: bool
     ) -> AsyncIterator[list[Event]]:
         """The first batch is empty, and says that the script can be aborted."""
-        runner, mailbox, recorder = self.runners[key], _native.Mailbox(), _Recorder()
+        runner, mailbox = self.runners[key], _native.Mailbox()
         loop, batches = asyncio.get_running_loop(), asyncio.Queue[list[Event]]()
         toolset = self.toolset(tools)
-        self.engine.exec((mailbox, recorder), runner, toolset, code, time_limit, streams)
+        self.engine.exec((mailbox, None), runner, toolset, code, time_limit, streams)
         ending = loop.create_future()
         self.scripts[script], self.endings[key] = (mailbox, runner), (script, ending)
 
         def read() -> None:
-            mailbox.deliver()
-            events, recorder.events = recorder.events, []
+            events = [event for _, event in mailbox.take()]
             batches.put_nowait(events)
             for event in events:
-                if event[0] in ("on_done", "on_failed"):
+                if event[0] in ("on_result", "on_failed"):
                     del self.scripts[script]
                     ending.set_result(event)
             if not mailbox.has_listeners():

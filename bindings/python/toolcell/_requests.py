@@ -1,4 +1,4 @@
-"""The listeners for requests to the library. `src/mailbox.rs` calls their `on_` methods."""
+"""The listeners for requests. `src/mailbox.rs` says which `on_` method each event calls."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from . import _threads
 from ._handlers import Handlers, log
 from ._loops import LoopHandlers
 from ._tools import Toolset
-from ._values import Event, Wake
+from ._values import Event, Wake, read_reply, read_result
 
 OnWake = Callable[[Wake], Awaitable[str | None] | str | None]
 OnEvent = Callable[[Event], object]
@@ -55,6 +55,9 @@ class Script(Request):
         self.output_hook = output_hook
         self.context = contextvars.copy_context()
 
+    def on_result(self, fields: tuple[Any, ...]) -> None:
+        self.on_done(read_result(fields))
+
     def on_call(self, number: int, name: str, arguments: str) -> None:
         self.handlers.call(self.context, self.tools, number, name, arguments)
 
@@ -86,10 +89,10 @@ class ModelCall(Script):
         self.hooks = hooks
         self.is_busy = is_busy
 
-    def on_done(self, result: object) -> None:
+    def on_reply(self, fields: tuple[Any, ...]) -> None:
         if self.is_busy():
             self.handlers.begin_outlasting(self)
-        super().on_done(result)
+        self.on_done(read_reply(fields))
 
     def on_released(self) -> None:
         self.handlers.end_outlasting(self)
@@ -99,5 +102,5 @@ class ModelCall(Script):
 
     def on_wake(self, number: int, wake: str) -> None:
         assert self.hooks.on_wake
-        steps = self.handlers.wake(number, self.hooks.on_wake, Wake(**json.loads(wake)))
+        steps = self.handlers.wake(number, self.hooks.on_wake, wake)
         self.handlers.spawn(self.hooks.context, number, steps)

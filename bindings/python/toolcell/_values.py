@@ -1,4 +1,4 @@
-"""What scripts end with, and what hosts hear of them. `src/values.rs` fills fields by position."""
+"""What scripts end with, and what hosts hear of them."""
 
 from __future__ import annotations
 
@@ -85,3 +85,22 @@ class Event:
     script_id: str
     tool: str
     duration_ms: float | None
+
+
+def read_result(fields: tuple[Any, ...]) -> ExecResult:
+    """Takes the fields in their order, as `src/values.rs` gives them."""
+    result = ExecResult(*fields)
+    if result.calls or result.images:
+        result.calls = _each(CallRecord, result.calls)
+        result.images = _each(Media, result.images)
+    return result
+
+
+def read_reply(fields: tuple[Any, ...]) -> Reply:
+    text, is_error, images, files, script_id, result = fields
+    images, files = _each(Media, images), _each(WorkspaceFile, files)
+    return Reply(text, is_error, images, files, script_id, result and read_result(result))
+
+
+def _each(cls: type, rows: list[Any]) -> list[Any]:
+    return [cls(*row) for row in rows]

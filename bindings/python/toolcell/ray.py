@@ -27,7 +27,7 @@ from ._node import Event, Node
 from ._requests import OnOutput, Script
 from ._settings import AnyPath, Settings
 from ._tools import Catalog, ToolLike, Toolset
-from ._values import ExecResult
+from ._values import ExecResult, read_result
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -155,9 +155,9 @@ class Runner(AsyncWith):
     ) -> Coroutine[Any, Any, ExecResult]:
         outcome: Stoppable[ExecResult] = Stoppable(loop=asyncio.get_running_loop())
         if self._is_disposed:
-            outcome.set_result(_native.disposed_result())
+            outcome.set_result(read_result(_native.disposed_result()))
         elif self.busy:
-            outcome.set_result(_native.busy_result())
+            outcome.set_result(read_result(_native.busy_result()))
         else:
             self._script = outcome.work = script = _Script(self._tools, on_output)
             request = code, self._tools.catalog.described, time_limit, on_output is not None
@@ -188,7 +188,9 @@ class Runner(AsyncWith):
         with self._lock:
             for is_last in False, False, True:
                 if self._is_disposed:
-                    raise RuntimeError(_native.disposed_result().stderr.splitlines()[0])
+                    raise RuntimeError(
+                        read_result(_native.disposed_result()).stderr.splitlines()[0]
+                    )
                 node = self._node or self._runtime._place()
                 try:
                     ray.get(node.open.remote(self._key, *self._place))
@@ -217,7 +219,7 @@ class Runner(AsyncWith):
         result = await run
         script.abort("it has ended")
         if self._is_disposed:
-            disposed = _native.disposed_result()
+            disposed = read_result(_native.disposed_result())
             result = dataclasses.replace(disposed, stdout=result.stdout, calls=result.calls)
         elif self._has_moved:
             self._has_moved, result.state = False, "lost"
@@ -230,7 +232,7 @@ class Runner(AsyncWith):
         await asyncio.wait([connected, script.stop], return_when=asyncio.FIRST_COMPLETED)
         if script.stop.done():
             connected.cancel()
-            return _native.aborted_result(script.stop.result())
+            return read_result(_native.aborted_result(script.stop.result()))
         if error := connected.exception():
             return _not_run(f"no node could take its runner: {_describe(error)}")
         node = script.node = connected.result()

@@ -61,23 +61,12 @@ impl Run {
         let servers = self.options.servers(&settings)?;
         let stop = crate::stop_signal()?;
 
-        let has_servers = servers.statuses().next().is_some();
         let runtime = Runtime::new(settings);
         let options = RunnerOptions { label: "run".into(), workspace };
         let runner = runtime.runner_with(servers.clone(), options)?;
         let workspace = runner.workspace().borrowed();
         let mut session = Session { run: &self, runner, servers, reported: HashSet::new() };
-        let warm = async {
-            if has_servers {
-                // Python starts while the servers do. The first script's result reports a failure.
-                runtime.start().await.ok();
-            }
-            std::future::pending().await
-        };
-        let code = tokio::select! {
-            code = session.run_all(scripts, stop) => code,
-            code = warm => code,
-        };
+        let code = session.run_all(scripts, stop).await;
 
         session.report_servers(true);
         self.options.report_unused_globs(&session.servers);

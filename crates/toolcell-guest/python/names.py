@@ -15,7 +15,7 @@ def used_by(source: str) -> tuple[str, ...] | None:
     except Exception:  # The script will fail to compile in the same way.
         return ()
     names, indexed = set(), set()
-    for node in ast.walk(tree):  # It gives a node before its children.
+    for node in ast.walk(tree):  # A node comes before its children, so `indexed` is filled in time.
         match node:
             case ast.Subscript(ast.Name("tools") as table, ast.Constant(str(name))):
                 names.add(name)

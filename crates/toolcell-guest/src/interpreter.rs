@@ -92,7 +92,7 @@ impl Interpreter<'_> {
         Ok(channel::send_with(&encode(&FromInterpreter::Ready), listener)?)
     }
 
-    /// Without an answer, as for more names than fit in one, the host waits for all tools.
+    /// It sends no answer if the names do not fit in a message. The host then waits for all tools.
     fn inspect(&self, script: ScriptId, source: &str) -> Result<(), Fault> {
         let Some(names) = self.session.names_used_by(source)? else { return Ok(()) };
         let Ok(names) = Vec::from_iter(names.iter().map(String::as_str))[..].try_into() else {

@@ -40,7 +40,7 @@ pub trait Tools: Send + Sync + 'static {
 
     /// Returns what a script must wait for before `catalog` is called, such as a server's start.
     /// `name` is a name that the script uses, which may be a tool's exact name, its function's, or
-    /// neither. `None` stands for all tools, and its future must not end before any other.
+    /// neither. `None` stands for all tools, so its future must cover those of all names.
     ///
     /// The script's time limit has not begun yet, so the future needs a timeout of its own.
     fn ready(&self, _name: Option<&str>) -> Option<ReadyFuture> {

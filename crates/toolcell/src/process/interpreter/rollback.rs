@@ -138,9 +138,13 @@ impl Interpreter {
     }
 
     async fn ready(&mut self) -> Result<(), Death> {
-        match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
-            Ok(FromInterpreter::Ready) => Ok(()),
-            _ => Err(ChannelError::OutOfTurn.into()),
+        loop {
+            match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
+                Ok(FromInterpreter::Ready) => return Ok(()),
+                // The next script was inspected just as the last one ended. It is inspected again.
+                Ok(FromInterpreter::Names { .. }) => tokio::task::coop::consume_budget().await,
+                _ => return Err(ChannelError::OutOfTurn.into()),
+            }
         }
     }
 }
