@@ -1,5 +1,6 @@
 """What the table measures."""
 
+import sys
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -20,6 +21,7 @@ class Row:
     setup: str = "pass"
     rollback: bool = True
     preload: list[str] = field(default_factory=list)
+    python: str = sys.executable
     tools: int = 1
     #: The figure is per call, in microseconds, for this many calls.
     calls: int = 0

@@ -17,6 +17,8 @@ from rows import Row
 
 BENCH = Path(__file__).parent
 COMMAND = BENCH.parent / "target/release/toolcell"
+INVOICES = [{"id": n, "customer": n % 200, "amount": n % 97} for n in range(5000)]
+PAGES = [json.dumps(INVOICES[first : first + 100]) for first in range(0, 5000, 100)]
 Abort = Callable[[], Awaitable[object]]
 
 
@@ -26,6 +28,10 @@ async def echo(i: int) -> str:
 
 async def large() -> str:
     return "x" * (8 << 20)
+
+
+async def page(number: int) -> str:
+    return PAGES[number]
 
 
 class Subject:
@@ -62,7 +68,9 @@ class Package(Subject):
     tools: list[toolcell.Tool]
 
     async def open(self) -> None:
-        self.runtime = toolcell.Runtime(rollback=self.row.rollback, preload=self.row.preload)
+        self.runtime = toolcell.Runtime(
+            python=self.row.python, rollback=self.row.rollback, preload=self.row.preload
+        )
         self.stack.push_async_callback(self.runtime.close)
 
     async def warm(self) -> None:
@@ -70,7 +78,7 @@ class Package(Subject):
             self.spinning.set()
 
         functions: dict[str, Any] = {f"echo{n}": echo for n in range(self.row.tools)}
-        functions |= {"large": large, "spinning": spinning}
+        functions |= {"large": large, "page": page, "spinning": spinning}
         Package.tools = [
             toolcell.Tool.from_function(f, name=f"b--{n}") for n, f in functions.items()
         ]
@@ -110,7 +118,7 @@ class Gateway(Subject):
         servers = {"b": {"command": sys.executable, "args": arguments}}
         (folder / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
         options = [f"--preload={module}" for module in self.row.preload]
-        options += [f"--python={sys.executable}", f"--config={folder}/mcp.json", "--allow=*"]
+        options += [f"--python={self.row.python}", f"--config={folder}/mcp.json", "--allow=*"]
         options += [] if self.row.rollback else ["--no-rollback"]
         options += [f"--workspace={folder}/workspace"] if "line" in self.row.code else []
         process = subprocess.Popen(
@@ -180,7 +188,7 @@ class Monty(Subject):
         await session[0].aclose()
 
     async def run(self, session: Any, code: str) -> str:
-        printed, tools = self.collector(), {"b__echo0": echo, "b__large": large}
+        printed, tools = self.collector(), {"b__echo0": echo, "b__large": large, "b__page": page}
         await session[1].feed_run(code, external_lookup=tools, print_callback=printed)
         return printed.output
 

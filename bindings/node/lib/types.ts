@@ -6,6 +6,10 @@ export interface Settings {
   python?: string;
   /** Modules that every session starts with. */
   preload?: readonly string[];
+  /** `false` makes every session import pandas and the like by itself. */
+  warmImports?: boolean;
+  /** Where imports are remembered. Default: `~/.cache/toolcell`. */
+  cacheFolder?: string;
   /** Variables that scripts get beyond a short allowlist. */
   env?: Readonly<Record<string, string | undefined>>;
   /** `false` gives scripts all of the host's own access. */

@@ -1,8 +1,9 @@
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 import { Runtime } from "toolcell";
-import { deferred, eventually, inRepository, python } from "./support.mjs";
+import { deferred, eventually, folder, inRepository, python } from "./support.mjs";
 
 const GIF = Buffer.from("R0lGODlhAQABAAAAACwAAAAAAQABAAACAkQBADs=", "base64");
 
@@ -99,4 +100,16 @@ test("code_execution has turns with signals, wakes and events", async (t) => {
   );
   const { scriptId, payload, line } = await woken;
   assert.deepEqual([scriptId, payload, line], ["bg-3", [1], 1]);
+});
+
+test("a library that one session imports is soon warm for the next", async (t) => {
+  const runtime = make(t, { cacheFolder: folder(t) });
+  const script = `import sys
+executed = []
+sys.addaudithook(lambda event, _: event == 'exec' and executed.append(event))
+import numpy
+len(executed) < 10`;
+  const isWarm = async () => (await runtime.runner().exec(script)).value === "True";
+  assert(!(await isWarm()));
+  while (!(await isWarm())) await sleep(200);
 });

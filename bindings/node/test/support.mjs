@@ -8,6 +8,9 @@ import { fileURLToPath } from "node:url";
 export const inRepository = (path) => fileURLToPath(new URL(`../../../${path}`, import.meta.url));
 export const python = inRepository("target/env/venv/bin/python");
 
+// Otherwise every runtime would warm what the user has imported.
+process.env.XDG_CACHE_HOME = "/dev/null";
+
 export function folder(t) {
   const path = mkdtempSync(join(tmpdir(), "toolcell-test-"));
   t.after(() => rmSync(path, { recursive: true }));

@@ -12,6 +12,12 @@ import pytest
 import toolcell
 
 
+@pytest.fixture(autouse=True)
+def own_cache(monkeypatch, tmp_path):
+    """Otherwise every runtime would warm what other tests, or the user, have imported."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture
 async def runtime():
     async with toolcell.Runtime() as runtime:

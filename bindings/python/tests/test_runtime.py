@@ -154,3 +154,14 @@ async def test_a_disposed_tool_lets_go_of_its_listeners_after_the_last_event(run
         await asyncio.sleep(0.005)
         gc.collect()
     assert kinds[-1] == "tool:completed"
+
+
+async def test_a_library_that_one_session_imports_is_soon_warm_for_the_next(runtime):
+    script = """import sys
+executed = []
+sys.addaudithook(lambda event, _: event == 'exec' and executed.append(event))
+import numpy
+len(executed) < 10"""
+    assert (await runtime.runner().exec(script)).value == "False"
+    while (await runtime.runner().exec(script)).value != "True":
+        await asyncio.sleep(0.2)

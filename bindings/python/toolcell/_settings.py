@@ -16,6 +16,8 @@ class Settings(TypedDict, total=False):
 
     python: AnyPath
     preload: Sequence[str]
+    warm_imports: bool
+    cache_folder: AnyPath
     env: Mapping[str, str]
     sandbox: bool
     allow_read: Sequence[AnyPath]

@@ -53,7 +53,8 @@ impl Report {
 
 /// Exits with 1 if anything is wrong.
 pub async fn run(options: &Options) -> Result<u8, Error> {
-    let (settings, workspace) = (options.settings(), options.workspace()?);
+    let (settings, workspace) =
+        (Settings { warm_imports: false, ..options.settings() }, options.workspace()?);
     let servers = options.servers(&settings)?;
     let runtime = Runtime::new(settings);
     let mut report = Report::default();

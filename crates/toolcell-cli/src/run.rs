@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::{ArgMatches, Args};
+use futures_util::future::FusedFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use toolcell::{
@@ -20,6 +21,9 @@ use crate::printer::Printer;
 
 /// What a shell reports for a program that SIGPIPE ended.
 const BROKEN_PIPE: u8 = 141;
+
+/// How long the command waits at its end for bytecode and the font list to be stored.
+const CACHE_WAIT: Duration = Duration::from_secs(30);
 
 const AFTER_HELP: &str = "\
 A script is ordinary Python, and may also use top-level await. Tool `t` of server `s` is the async \
@@ -55,7 +59,8 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, matches: &ArgMatches) -> Result<u8, Error> {
-        let settings = self.options.settings();
+        // The one session starts at once, so it could not gain from a warm template.
+        let settings = Settings { warm_imports: false, ..self.options.settings() };
         let scripts = self.read_scripts(matches, &settings)?;
         let workspace = self.options.workspace()?;
         let servers = self.options.servers(&settings)?;
@@ -66,7 +71,16 @@ impl Run {
         let runner = runtime.runner_with(servers.clone(), options)?;
         let workspace = runner.workspace().borrowed();
         let mut session = Session { run: &self, runner, servers, reported: HashSet::new() };
-        let code = session.run_all(scripts, stop).await;
+        let mut stop = std::pin::pin!(stop.fuse());
+        let code = session.run_all(scripts, stop.as_mut()).await;
+        if !stop.is_terminated() {
+            // The next run is quicker with the bytecode and the font list that this one lacked.
+            session.runner.dispose();
+            tokio::select! {
+                _ = tokio::time::timeout(CACHE_WAIT, runtime.warmed()) => {}
+                _ = stop => {}
+            }
+        }
 
         session.report_servers(true);
         self.options.report_unused_globs(&session.servers);

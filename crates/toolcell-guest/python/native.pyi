@@ -42,3 +42,15 @@ def own_stderr() -> int:
 
 def written_files() -> tuple[tuple[int, int], ...]:
     """The descriptor and inode of each file that is open for writing."""
+
+def well_known_modules() -> tuple[str, ...]:
+    """The modules that a template may import ahead of time."""
+
+def fixed_variables() -> tuple[tuple[str, str], ...]:
+    """Each package, with each environment variable that cannot be applied after its import."""
+
+def confine_thread(ruleset: int | None, /) -> None:
+    """Lowers the calling thread's priority, and applies a Landlock ruleset to it."""
+
+def font_list() -> tuple[str, str] | None:
+    """The name and the contents of the matplotlib font list that the host has kept."""

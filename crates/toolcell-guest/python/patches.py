@@ -62,6 +62,12 @@ def _plain_progress_bars(std: Any) -> None:
     std.TqdmDefaultWriteLock.mp_lock = None
 
 
+def _kept_font_list(matplotlib: Any) -> None:
+    from . import fonts
+
+    fonts.provide_list(matplotlib)
+
+
 def _show_figures(pyplot: Any) -> None:
     from . import figures
 
@@ -96,6 +102,7 @@ _patches: dict[str, Callable[[Any], None]] = {
     "multiprocessing.heap": _private_arenas,
     "threadpoolctl": _libraries_without_proc,
     "joblib.externals.loky.backend.context": _cores_without_proc,
+    "matplotlib": _kept_font_list,
     "matplotlib.pyplot": _show_figures,
     "PIL.Image": _show_images,
     "tqdm.std": _plain_progress_bars,

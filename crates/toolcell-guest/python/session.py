@@ -9,9 +9,10 @@ import site
 import sys
 from types import SimpleNamespace
 
-from . import leftovers, patches, script, streams, tools
+from . import PACKAGE, imported, leftovers, patches, script, streams, tools
 
 run, tidy, reap_orphans = script.run, script.tidy, leftovers.reap_orphans
+new_imports = imported.news
 _has_preloads = False
 
 streams.install()
@@ -46,6 +47,32 @@ def configure(environment: tuple[tuple[bytes, bytes], ...]) -> None:
     if site.ENABLE_USER_SITE:  # A script's own `python3` would look below the scratch folder.
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
     streams.flush()
+    imported.begin()
+
+
+def begin_warming(workspace: bytes, scratch: bytes, installation: tuple[bytes, ...]) -> None:
+    global _has_preloads
+    _has_preloads = True
+    from . import warming
+
+    warming.begin(workspace, scratch, installation)
+
+
+def warm(module: str, ruleset: int | None) -> str | None:
+    from . import warming
+
+    return warming.load(module, ruleset)
+
+
+def finish_warming() -> tuple[str, str] | None:
+    """Returns matplotlib's font list, if it has one."""
+    from . import fonts, warming
+
+    font_list = fonts.built_list()
+    warming.finish()
+    streams.flush()
+    imported.begin()
+    return font_list
 
 
 def import_ahead() -> None:
@@ -69,8 +96,12 @@ def enter(workspace: bytes, scratch: bytes) -> None:
         os.environb.setdefault(name, scratch)
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()  # Unlike `random`, it has no fork hook.
+    # Unlike `random`, it has no fork hook. A warm library can use it before a script imports it.
+    hidden = sys.modules.get(f"{PACKAGE}.warm")
+    if numpy_random := sys.modules.get("numpy.random") or (
+        hidden and hidden.loaded("numpy.random")
+    ):
+        numpy_random.seed()
     _renumber_main_thread()
     script.enter(os.fsdecode(workspace))
 

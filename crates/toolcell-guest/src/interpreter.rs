@@ -3,15 +3,19 @@
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use toolcell_protocol::descriptors::STANDARD_STREAMS;
 use toolcell_protocol::{Filter, FromInterpreter, Operation, ScriptId, ToInterpreter, encode};
 
 use crate::channel::{self, Fault, failed, inbox};
 use crate::linux::process_tree::{self, Children};
-use crate::linux::{confinement, descriptors, fork, writes};
+use crate::linux::{confinement, descriptors, fork, memory, writes};
 use crate::session::Session;
 use crate::warm_up;
+
+/// A quicker script has freed too little for trimming the heap to be worth its time.
+const TRIM_AFTER: Duration = Duration::from_millis(20);
 
 struct Interpreter<'a> {
     session: &'a Session,
@@ -107,6 +111,7 @@ impl Interpreter<'_> {
         {
             std::env::set_current_dir(&self.workspace).ok(); // An earlier script has deleted it.
         }
+        let began = Instant::now();
         let mut done = self.session.run(script, source)?;
         let mut children = process_tree::children();
         if children == Children::SomeEnded {
@@ -116,8 +121,16 @@ impl Interpreter<'_> {
         done.has_children = children != Children::None;
         done.troubles.file_too_large |= writes::has_reached_file_limit();
         done.troubles.disk_full = writes::is_disk_full(&self.workspace);
-        send(&FromInterpreter::Done(Box::new(done)))?;
-        Ok(self.session.tidy(script)?)
+        let (imported, compiled) = self.session.new_imports()?;
+        let imported = imported.iter().map(|module| FromInterpreter::Imported(module));
+        let compiled = compiled.iter().map(|source| FromInterpreter::Compiled(source));
+        let messages = imported.chain(compiled).chain([FromInterpreter::Done(Box::new(done))]);
+        channel::send(&Vec::from_iter(messages.flat_map(|message| encode(&message))))?;
+        self.session.tidy(script)?;
+        if began.elapsed() > TRIM_AFTER {
+            memory::trim();
+        }
+        Ok(())
     }
 
     /// Forks the rollback copy, which then waits to be told to take over. Python's fork hooks stay

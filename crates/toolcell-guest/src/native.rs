@@ -1,14 +1,17 @@
 //! The package `_toolcell` in Python, and its module `native`. `python/native.pyi` describes that.
 
+use std::sync::OnceLock;
+
 use toolcell_protocol::descriptors::STANDARD_STREAMS;
+use toolcell_protocol::libraries::{self, LIBRARIES, Library};
 use toolcell_protocol::{
-    Answer, CallError, CallId, FromInterpreter, IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT,
+    Answer, CallError, CallId, FontList, FromInterpreter, IMAGE_COUNT_LIMIT, IMAGE_SIDE_LIMIT,
     IMAGE_SIZE_LIMIT, SMALL_FRAME_LIMIT, ToInterpreter, encode,
 };
 
 use crate::calls::{self, calls, of_running_script};
 use crate::channel;
-use crate::linux::{descriptors, socket};
+use crate::linux::{confinement, descriptors, socket};
 use crate::python::{self, Object, Raised, Result, ToPython, function};
 
 macro_rules! sources {
@@ -18,9 +21,13 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources![
-    arguments calls compiler failure figures images imports interrupt leftovers logs loop names
-    patches pictures reloading results script session sources streams threads tools unawaited unflushed values
+    arguments calls compiler failure figures fonts images imported imports interrupt leftovers logs loop names
+    patches pictures reloading results script session sources streams threads tools unawaited unflushed
+    values warm warm_rows warming
 ];
+
+/// The list that the host has kept, if it has one.
+pub static FONT_LIST: OnceLock<FontList> = OnceLock::new();
 
 pub fn install() -> Result<()> {
     python::add_native_module(
@@ -61,6 +68,10 @@ pub fn install() -> Result<()> {
                 function!(|| Ok(descriptors::restore_standard_streams()?)),
             ),
             (c"own_stderr", function!(|| Ok(STANDARD_STREAMS[2]))),
+            (c"well_known_modules", function!(|| Ok(Vec::from_iter(libraries::modules())))),
+            (c"fixed_variables", function!(|| Ok(fixed_variables()))),
+            (c"confine_thread", function!(|ruleset: Option<i32>| Ok(confine_thread(ruleset)?))),
+            (c"font_list", function!(|| Ok(FONT_LIST.get().map(|it| (&it.name, &it.contents))))),
             (c"written_files", function!(|| Ok(descriptors::written_files()))),
         ],
     )?;
@@ -73,6 +84,17 @@ fn source(module: &str) -> Result<&'static str> {
     found
         .map(|(_, source)| *source)
         .ok_or_else(|| Raised::value_error("the guest has no such module"))
+}
+
+fn fixed_variables() -> Vec<(&'static str, &'static str)> {
+    let of =
+        |it: &Library| Vec::from_iter(it.fixed_variables.iter().map(|name| (it.package, *name)));
+    LIBRARIES.iter().flat_map(of).collect()
+}
+
+fn confine_thread(ruleset: Option<i32>) -> std::io::Result<()> {
+    confinement::lower_thread_priority();
+    ruleset.map_or(Ok(()), confinement::restrict_files)
 }
 
 fn call(tool: &str, arguments: &str) -> Result<Option<CallId>> {

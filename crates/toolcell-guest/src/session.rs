@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use toolcell_protocol::{Done, Function, Installation, ScriptId, Troubles};
+use toolcell_protocol::{Done, FontList, Function, Installation, ScriptId, Troubles};
 
 use crate::calls::calls;
 use crate::native;
@@ -38,6 +38,30 @@ impl Session {
 
     pub fn configure(&self, environment: &Vec<(OsString, OsString)>) -> Result<()> {
         self.call(c"configure", (environment,))
+    }
+
+    pub fn begin_warming(
+        &self,
+        [workspace, scratch]: [&OsString; 2],
+        installation: &Vec<OsString>,
+    ) -> Result<()> {
+        self.call(c"begin_warming", (workspace, scratch, installation))
+    }
+
+    /// Returns the exception, if the import failed.
+    pub fn warm(&self, module: &str, ruleset: Option<i32>) -> Result<Option<String>> {
+        self.0.call(c"warm", (module, ruleset))?.extract()
+    }
+
+    pub fn finish_warming(&self) -> Result<Option<FontList>> {
+        let list: Option<(String, String)> = self.0.call(c"finish_warming", ())?.extract()?;
+        Ok(list.map(|(name, contents)| FontList { name, contents }))
+    }
+
+    /// The well-known modules that were imported since the last call, and the source files that had
+    /// no bytecode.
+    pub fn new_imports(&self) -> Result<(Vec<String>, Vec<String>)> {
+        Ok(self.0.call(c"new_imports", ())?.extract::<Option<_>>()?.unwrap_or_default())
     }
 
     pub fn import_ahead(&self) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The warm process that interpreters are forked from. It never runs a script of the host's.
 
 use std::io::ErrorKind;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 
-use rustix::event::PollFlags;
+use rustix::event::{PollFd, PollFlags, Timespec};
 use toolcell_protocol::{
     Configuration, Failure, Filter, FromInterpreter, FromTemplate, Operation, ToTemplate, encode,
     folders,
@@ -15,7 +15,7 @@ use crate::channel::{self, Fault, failed, inbox};
 use crate::linux::process_tree::{self, ChildExits};
 use crate::linux::{self, confinement, descriptors, fork, socket};
 use crate::session::Session;
-use crate::{python, warm_up};
+use crate::{native, python, warm_up};
 
 /// Python specialises code after a few runs. Done in the template, all forks share the result.
 const WARM_UP_RUNS: usize = 10;
@@ -28,7 +28,9 @@ fn send(message: &FromTemplate) -> Result<(), Fault> {
 pub fn run() -> (Session, Option<Filter>) {
     let exit = |fault: Fault| -> ! { fault.exit(|failure| encode(&FromTemplate::Failed(failure))) };
     let (session, configuration) = start().unwrap_or_else(|fault| exit(fault));
-    match serve(&session) {
+    // A fork of the host keeps the channel open after the host has died, so its pidfd is watched.
+    let host = inbox().take_descriptor().unwrap_or_else(|error| exit(error.into()));
+    match serve(&session, &host) {
         Ok(Served::Forked) => (session, configuration.filters.map(|filters| filters.brokered)),
         Ok(Served::Quit) => {
             process_tree::end_descendants();
@@ -36,8 +38,12 @@ pub fn run() -> (Session, Option<Filter>) {
         }
         Err(Fault::Io(_)) => {
             process_tree::end_descendants();
-            // The host has died, so nobody else will. What is left, the next runtime sweeps.
-            folders::remove_abandoned(Path::new(&configuration.root_folder)).ok();
+            // A dying host's channel closes a moment before its pidfd tells. A host that has only
+            // given up this template still needs the folder for the sessions of its others.
+            let wait = Timespec { tv_sec: 2, tv_nsec: 0 };
+            if rustix::event::poll(&mut [PollFd::new(&host, PollFlags::IN)], Some(&wait)) == Ok(1) {
+                folders::remove_abandoned(Path::new(&configuration.root_folder)).ok();
+            }
             linux::exit(0)
         }
         Err(fault) => exit(fault),
@@ -51,28 +57,52 @@ fn start() -> Result<(Session, Configuration), Fault> {
     let session = Session::load()?;
     send(&FromTemplate::Started { pid, python: session.installation()? })?;
 
-    let configuration = loop {
+    let mut configuration = loop {
         match channel::receive()?.decode()? {
-            ToTemplate::Preload(module) => {
-                if let Some(exception) = session.preload(&module)? {
-                    return Err(Fault::Failed(Failure::Python(exception)));
-                }
-                fork::stop_idle_threads();
-                send(&FromTemplate::Ready)?;
-            }
+            ToTemplate::Preload(module) => report_import(session.preload(&module)?)?,
             ToTemplate::Configure(configuration) => break configuration,
             _ => {}
         }
     };
     session.configure(&configuration.environment)?;
     calls().limits = configuration.call_limits.clone();
+    configuration.font_list.take().map(|list| native::FONT_LIST.set(list));
     confinement::limit_files(configuration.file_limit);
     if let Some(filters) = &configuration.filters {
         confinement::drop_privileges().map_err(failed(Operation::DropPrivileges))?;
         let installed = filters.inherited.iter().try_for_each(confinement::install_filter);
         installed.map_err(failed(Operation::Seccomp))?;
     }
+    warm(&session, configuration.filters.is_some())?;
     Ok((session, configuration))
+}
+
+/// Imports the well-known libraries that the host asks for, if any, until it says `Serve`.
+fn warm(session: &Session, has_sandbox: bool) -> Result<(), Fault> {
+    loop {
+        match channel::receive()?.decode()? {
+            ToTemplate::BeginWarming { workspace, scratch, installation } => {
+                session.begin_warming([&workspace, &scratch], &installation)?
+            }
+            ToTemplate::Warm(module) => {
+                let ruleset = has_sandbox.then(|| inbox().take_descriptor()).transpose()?;
+                let exception = session.warm(&module, ruleset.as_ref().map(AsRawFd::as_raw_fd))?;
+                drop(ruleset);
+                report_import(exception)?;
+            }
+            ToTemplate::FinishWarming => {
+                let (_, uncompiled) = session.new_imports()?;
+                send(&FromTemplate::Warmed { uncompiled, font_list: session.finish_warming()? })?;
+            }
+            _ => return Ok(()),
+        }
+    }
+}
+
+fn report_import(exception: Option<String>) -> Result<(), Fault> {
+    exception.map_or(Ok(()), |exception| Err(Fault::Failed(Failure::Python(exception))))?;
+    fork::stop_idle_threads();
+    send(&FromTemplate::Ready)
 }
 
 enum Served {
@@ -80,9 +110,8 @@ enum Served {
     Quit,
 }
 
-fn serve(session: &Session) -> Result<Served, Fault> {
-    // A fork of the host keeps the channel open after the host has died, so its pidfd is watched.
-    let (host, exits) = (inbox().take_descriptor()?, ChildExits::watch()?);
+fn serve(session: &Session, host: &OwnedFd) -> Result<Served, Fault> {
+    let exits = ChildExits::watch()?;
     let mut needs_fork_hooks = session.freeze()?;
     send(&FromTemplate::Ready)?;
     loop {
@@ -98,9 +127,10 @@ fn serve(session: &Session) -> Result<Served, Fault> {
                     session.import_ahead()?;
                     (0..WARM_UP_RUNS).try_for_each(|_| warm_up::run_typical_scripts(session))?;
                     needs_fork_hooks = session.freeze()?;
+                    python::fill_heap_gaps();
                 }
                 ToTemplate::Quit => return Ok(Served::Quit),
-                ToTemplate::Preload(_) | ToTemplate::Configure(_) => {}
+                _ => {} // The others belong to the start.
             }
         }
         let watched = [socket::channel(), exits.as_fd(), host.as_fd()];

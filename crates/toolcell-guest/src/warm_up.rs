@@ -18,6 +18,7 @@ const TYPICAL_SCRIPTS: [&str; 2] =
 
 fn run(session: &Session, source: &str) -> Result<(), Fault> {
     session.run(SCRIPT, source)?;
+    session.new_imports()?;
     Ok(session.tidy(SCRIPT)?)
 }
 

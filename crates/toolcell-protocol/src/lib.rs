@@ -7,6 +7,7 @@
 pub mod descriptors;
 pub mod folders;
 mod frame;
+pub mod libraries;
 mod messages;
 
 pub use frame::{Frame, FrameError, encode, missing_bytes};

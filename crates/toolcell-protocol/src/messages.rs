@@ -25,13 +25,25 @@ pub const IMAGE_COUNT_LIMIT: usize = 20;
 pub const IMAGE_SIZE_LIMIT: usize = 3_750_000;
 /// The most pixels on a side of an image that model APIs take in any number.
 pub const IMAGE_SIDE_LIMIT: usize = 2000;
+/// The `nice` value of work that no script waits for.
+pub const BACKGROUND_NICENESS: i32 = 10;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToTemplate {
     /// Import this module. It is answered by `Ready`.
     Preload(String),
-    /// Comes once, after all preloads, with the host's pidfd. It is answered by `Ready`.
+    /// Comes once, after all preloads.
     Configure(Configuration),
+    /// Prepares for `Warm`, with two empty folders in place of a session's. No module may come from
+    /// outside the folders of `installation`.
+    BeginWarming { workspace: OsString, scratch: OsString, installation: Vec<OsString> },
+    /// Import this well-known module, under any Landlock ruleset that comes with the message. It is
+    /// answered by `Ready`.
+    Warm(String),
+    /// Hide the warm modules until a session imports them. It is answered by `Warmed`.
+    FinishWarming,
+    /// Ends the start, and comes with the host's pidfd. It is answered by `Ready`.
+    Serve,
     /// Import and run what most scripts need.
     WarmUp,
     /// Comes with a socket, on which the new interpreter says `Hello`.
@@ -49,6 +61,11 @@ pub enum FromTemplate {
     },
     Ready,
     Failed(Failure),
+    /// Names the source files that had no bytecode.
+    Warmed {
+        uncompiled: Vec<String>,
+        font_list: Option<FontList>,
+    },
     /// A child has ended, with this status of `waitpid`.
     Exited {
         pid: Pid,
@@ -74,6 +91,14 @@ pub struct Configuration {
     pub call_limits: CallLimits,
     /// `None` if the sandbox is off.
     pub filters: Option<Filters>,
+    pub font_list: Option<FontList>,
+}
+
+/// The file in which matplotlib keeps what it has read from the installed fonts.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct FontList {
+    pub name: String,
+    pub contents: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -212,6 +237,10 @@ pub enum FromInterpreter<'a> {
     Cancel(CallId),
     /// The contents of an image file that the script shows.
     Image(#[serde(with = "serde_bytes")] &'a [u8]),
+    /// The script has imported this module of [`libraries`](crate::libraries).
+    Imported(&'a str),
+    /// The script has had to compile this source file, for want of bytecode.
+    Compiled(&'a str),
     Done(Box<Done>),
 }
 

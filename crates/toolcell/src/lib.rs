@@ -35,6 +35,7 @@ compile_error!(
     "toolcell needs glibc: its sandbox is not safe with musl. Build for a *-linux-gnu target."
 );
 
+mod cache;
 mod cause;
 mod channel;
 mod code_execution;
@@ -50,6 +51,7 @@ mod runtime;
 mod settings;
 mod tools;
 mod units;
+mod warming;
 mod workspace;
 
 pub use code_execution::{

@@ -1,4 +1,4 @@
-//! A runtime's template and its spare interpreters.
+//! A runtime's templates and its spare interpreters.
 
 use std::collections::VecDeque;
 use std::io;
@@ -10,13 +10,14 @@ use futures_util::future::{BoxFuture, WeakShared};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::cause::StartFailure;
 use crate::linux::descriptors::Reservation;
 use crate::process::{Budget, Interpreter, Template};
 use crate::settings::Settings;
+use crate::warming::Warming;
 use crate::workspace::{Folder, Home, Workspace};
 
 const STARTS_AT_ONCE: usize = 4;
@@ -26,6 +27,7 @@ type Started = Result<Arc<Template>, StartFailure>;
 pub struct Pool {
     pub settings: Arc<Settings>,
     pub budget: Arc<Budget>,
+    pub warming: Arc<Warming>,
     pub closed: CancellationToken,
     /// Every task that must end before the runtime counts as closed.
     pub tasks: TaskTracker,
@@ -36,6 +38,8 @@ pub struct Pool {
     /// descriptors than a running session does.
     starts: Semaphore,
     state: Mutex<PoolState>,
+    /// Ends the warming when the pool is dropped without a `close`.
+    _close_on_drop: DropGuard,
 }
 
 #[derive(Default)]
@@ -43,24 +47,38 @@ struct PoolState {
     /// The template's start, if one is in progress. The reference is weak, so when the last waiter
     /// gives up, the start is dropped and its process killed.
     starting: Option<WeakShared<BoxFuture<'static, Started>>>,
-    template: Option<Arc<Template>>,
+    /// The template without warm imports.
+    cold: Option<Arc<Template>>,
     spares: VecDeque<(Home, Interpreter)>,
     spares_starting: usize,
     root: Option<Arc<Folder>>,
 }
 
 impl Pool {
-    pub fn new(settings: Settings) -> Self {
-        Self {
-            budget: Arc::new(Budget::new(settings.total_memory_limit)),
-            settings: Arc::new(settings),
-            closed: CancellationToken::new(),
-            tasks: TaskTracker::new(),
+    pub fn new(settings: Settings) -> Arc<Self> {
+        let budget = Arc::new(Budget::new(settings.total_memory_limit));
+        let (settings, tasks) = (Arc::new(settings), TaskTracker::new());
+        let warming = Arc::new(Warming::new(settings.clone(), budget.clone(), tasks.clone()));
+        let closed = CancellationToken::new();
+        let pool = Arc::new(Self {
+            budget,
+            settings,
+            warming: warming.clone(),
+            closed: closed.clone(),
+            tasks,
             settled: Notify::new(),
             executor: Handle::current(),
             starts: Semaphore::new(STARTS_AT_ONCE),
             state: Mutex::default(),
-        }
+            _close_on_drop: closed.clone().drop_guard(),
+        });
+        let weak = Arc::downgrade(&pool);
+        pool.spawn(async move {
+            let replace_spares = || weak.upgrade().iter().for_each(Self::replace_spares);
+            closed.run_until_cancelled(warming.run(replace_spares)).await;
+            warming.close();
+        });
+        pool
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -123,24 +141,46 @@ impl Pool {
         Ok((self.new_home(workspace)?, None))
     }
 
-    pub async fn template(&self) -> Started {
+    /// The template that new interpreters come from: the warm one if there is one, and it may be used.
+    pub async fn template(&self, may_be_warm: bool) -> Started {
+        match self.warming.template().filter(|_| may_be_warm) {
+            Some(warm) => Ok(warm),
+            None => self.cold_template().await,
+        }
+    }
+
+    /// Whether an interpreter that has run no script is as good as a new one would be.
+    pub fn is_up_to_date(&self, interpreter: &Interpreter, may_be_warm: bool) -> bool {
+        match self.warming.template().filter(|_| may_be_warm) {
+            Some(warm) => Arc::ptr_eq(&warm, &interpreter.template),
+            None => !interpreter.template.is_warm() && interpreter.template.is_current(),
+        }
+    }
+
+    async fn cold_template(&self) -> Started {
         let root = self.root()?;
         let start = {
             let mut state = self.state.lock();
-            if let Some(template) = state.template.as_ref().filter(|template| template.is_alive()) {
+            if let Some(template) = state.cold.as_ref().filter(|template| template.is_current()) {
                 return Ok(template.clone());
             }
+            state.spares.retain(|(_, spare)| spare.template.is_current());
             let under_way = state.starting.as_ref().and_then(WeakShared::upgrade);
             let start = under_way
-                .filter(|start| !matches!(start.peek(), Some(Err(_))))
+                .filter(|start| {
+                    start.peek().is_none_or(|it| it.as_ref().is_ok_and(|it| it.is_current()))
+                })
                 .unwrap_or_else(|| {
                     let (settings, tasks) = (self.settings.clone(), self.tasks.clone());
+                    let (root, warming) = (root.clone(), self.warming.clone());
                     let start = async move {
                         let started = tokio::time::timeout(
                             settings.start_timeout,
                             Template::start(&settings, &root.path, &tasks),
                         );
-                        started.await.map_err(|_| StartFailure::NotReady)?.map(Arc::new)
+                        let template = started.await.map_err(|_| StartFailure::NotReady)??;
+                        warming.start(&template.python, root);
+                        Ok(Arc::new(template))
                     };
                     start.boxed().shared()
                 });
@@ -148,17 +188,21 @@ impl Pool {
             start
         };
         let template = start.await?;
-        self.update_unless_closed(|state| state.template = Some(template.clone()));
+        self.update_unless_closed(|state| state.cold = Some(template.clone()));
         Ok(template)
     }
 
     /// Starts an interpreter for a runner that got no spare, or whose interpreter was lost.
-    pub async fn interpreter(self: Arc<Self>, home: Home) -> Result<Interpreter, StartFailure> {
-        let mut template = self.template().await?;
+    pub async fn interpreter(
+        self: Arc<Self>,
+        home: Home,
+        may_be_warm: bool,
+    ) -> Result<Interpreter, StartFailure> {
+        let mut template = self.template(may_be_warm).await?;
         let _turn = self.starts.acquire().await;
         let mut started = Interpreter::start(template.clone(), &self.settings, &home, false).await;
         if started.is_err() && !template.is_alive() {
-            template = self.template().await?;
+            template = self.template(may_be_warm).await?;
             started = Interpreter::start(template, &self.settings, &home, false).await;
         }
         self.restock();
@@ -166,11 +210,12 @@ impl Pool {
     }
 
     /// Makes the missing spares, and returns when these are ready.
-    pub async fn fill(&self, template: Arc<Template>) {
-        template.warm();
+    pub async fn fill(&self) {
         while let Some(_reserved) = SpareReservation::new(self) {
+            let Ok(template) = self.template(true).await else { return };
+            template.warm_up();
             let Ok(home) = self.new_home(None) else { return };
-            match Interpreter::start(template.clone(), &self.settings, &home, true).await {
+            match Interpreter::start(template, &self.settings, &home, true).await {
                 Ok(spare) => {
                     self.update_unless_closed(|state| state.spares.push_back((home, spare)))
                 }
@@ -179,12 +224,16 @@ impl Pool {
         }
     }
 
+    fn replace_spares(self: &Arc<Self>) {
+        let outdated = std::mem::take(&mut self.state.lock().spares);
+        drop(outdated);
+        self.restock();
+    }
+
     fn restock(self: &Arc<Self>) {
-        let Some(template) =
-            self.state.lock().template.clone().filter(|_| self.settings.spares > 0)
-        else {
+        if self.settings.spares == 0 || self.state.lock().cold.is_none() {
             return;
-        };
+        }
         let pool = self.clone();
         self.spawn(async move {
             let fill = async {
@@ -193,7 +242,7 @@ impl Pool {
                 tokio::time::timeout(Duration::from_millis(3), pool.settled.notified()).await.ok();
                 tokio::task::yield_now().await;
                 std::thread::yield_now(); // A host thread awaiting the result runs first too.
-                pool.fill(template).await;
+                pool.fill().await;
             };
             pool.closed.run_until_cancelled(fill).await;
         });

@@ -43,7 +43,7 @@ impl Runtime {
     /// Panics if called outside a tokio runtime. That tokio runtime does all the work, and needs
     /// its I/O and time drivers.
     pub fn new(settings: Settings) -> Self {
-        Self(Arc::new(Pool::new(settings)))
+        Self(Pool::new(settings))
     }
 
     /// The settings that the runtime was made with.
@@ -54,8 +54,9 @@ impl Runtime {
     /// Starts Python and the spares now, so that the first script need not wait for them.
     pub async fn start(&self) -> Result<Installation, StartError> {
         let start = async {
-            let template = self.0.template().await?;
-            self.0.fill(template.clone()).await;
+            let template = self.0.template(true).await?;
+            template.warm_up();
+            self.0.fill().await;
             Ok(Installation {
                 python: template.python.clone(),
                 confinement: template.confinement.clone(),
@@ -65,6 +66,13 @@ impl Runtime {
             self.0.closed.run_until_cancelled(start).await;
         let started = started.unwrap_or(Err(StartFailure::RuntimeClosed));
         started.map_err(|cause| StartError(cause.describe(&self.0.settings)))
+    }
+
+    /// Waits until the work that follows from scripts' imports is done: their bytecode is compiled and,
+    /// with [`warm_imports`](Settings::warm_imports), their libraries are warm. A host that is about to
+    /// exit can call this, so that its next run gains from that work.
+    pub async fn warmed(&self) {
+        self.0.closed.run_until_cancelled(self.0.warming.settled()).await;
     }
 
     /// A runner with a temporary workspace. It fails only if that folder cannot be made.

@@ -253,3 +253,17 @@ fn scripts_run_where_the_temporary_folder_forbids_execution() {
     let ended = Ended::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
     assert_eq!((ended.code, &*ended.stdout, &*ended.stderr), (0, "True\n", ""));
 }
+
+#[test]
+fn a_run_leaves_bytecode_for_the_next() {
+    let desk = Desk::new();
+    let made = Command::new("python3")
+        .args(["-m", "venv", "--without-pip"])
+        .arg(desk.path("venv"))
+        .status();
+    assert!(made.unwrap().success());
+    let version = fs::read_dir(desk.path("venv/lib")).unwrap().next().unwrap().unwrap().path();
+    fs::write(version.join("site-packages/own.py"), "").unwrap();
+    assert_eq!(desk.run(&["run", "--python", "venv/bin/python", "-c", "import own"]).code, 0);
+    assert!(version.join("site-packages/__pycache__").exists());
+}

@@ -87,6 +87,7 @@ impl Desk {
             .args(arguments)
             .current_dir(&self.0)
             .env("TMPDIR", self.path("tmp"))
+            .env("XDG_CACHE_HOME", self.path("cache"))
             .env("DECOY", "hush");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }

@@ -27,6 +27,7 @@ class Desk:
         self.root = ROOT
         (path / "tmp").mkdir()
         self.env = {**os.environ, "TMPDIR": str(path / "tmp"), "TOOLCELL_TOKEN": TOKEN}
+        self.env["XDG_CACHE_HOME"] = str(path / "cache")
         server = str(ROOT / "crates/toolcell-mcp/tests/fixtures/server.py")
         log = {"LOG": str(path / "log")}
         self.servers = {"s": {"command": sys.executable, "args": [server, "old"], "env": log}}

@@ -1,10 +1,12 @@
 import asyncio
 import base64
 import contextlib
+import itertools
 import json
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -236,3 +238,20 @@ print('noise'); await s__echo(pids=[os.getpid(), server, child]); await s__slow(
     assert all(json.loads(line)["jsonrpc"] == "2.0" for line in stdout.splitlines())
     assert "decoy-secret" not in stderr
     await desk.eventually(lambda: not list((desk.path / "tmp").iterdir()))
+
+
+async def test_a_new_gateway_warms_what_an_earlier_ones_scripts_imported(desk):
+    def has_loaded_numpy(pid):
+        with contextlib.suppress(OSError):
+            return "_multiarray_umath" in Path(f"/proc/{pid}/maps").read_text()
+
+    async with desk.client("stdio", "legacy") as model:
+        await model.call(code="import numpy")
+        await desk.eventually(lambda: list(desk.path.glob("cache/toolcell/*.imports")))
+    async with desk.client("stdio", "legacy") as model:
+        for session in itertools.count():
+            pid = await model.call(code="import os; os.getpid()", session=str(session))
+            if has_loaded_numpy(pid):
+                break
+            await asyncio.sleep(0.2)
+        assert await model.call(code="import numpy; numpy.ones(2).sum().item()") == "2.0"

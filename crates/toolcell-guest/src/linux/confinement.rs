@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use toolcell_protocol::Filter;
+use toolcell_protocol::{BACKGROUND_NICENESS, Filter};
 
 use super::check;
 
@@ -25,7 +25,13 @@ pub fn drop_privileges() -> io::Result<()> {
     )?)
 }
 
-pub fn restrict_files(landlock_ruleset: OwnedFd) -> io::Result<()> {
+/// On Linux, each thread has a priority of its own.
+pub fn lower_thread_priority() {
+    rustix::process::nice(BACKGROUND_NICENESS).ok();
+}
+
+/// Confines the calling thread, and all that it starts from now on.
+pub fn restrict_files(landlock_ruleset: impl AsRawFd) -> io::Result<()> {
     // SAFETY: it takes two integers.
     check(unsafe {
         libc::syscall(libc::SYS_landlock_restrict_self, landlock_ruleset.as_raw_fd(), 0)

@@ -3,6 +3,7 @@
 pub mod confinement;
 pub mod descriptors;
 pub mod fork;
+pub mod memory;
 pub mod process_tree;
 pub mod socket;
 pub mod writes;

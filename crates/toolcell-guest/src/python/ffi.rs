@@ -26,6 +26,7 @@ unsafe extern "C" {
     pub fn Py_DecRef(object: Pointer);
     pub fn PyObject_GetAttrString(object: Pointer, name: *const c_char) -> Pointer;
     pub fn PyObject_CallObject(callable: Pointer, arguments: Pointer) -> Pointer;
+    pub fn PyObject_Malloc(size: usize) -> Pointer;
     pub fn PyObject_IsTrue(object: Pointer) -> c_int;
 
     pub fn PyBool_FromLong(value: std::ffi::c_long) -> Pointer;

@@ -20,6 +20,8 @@ pub enum Death {
     /// The workspace or scratch folder was removed while the interpreter was idle. The sandbox
     /// would keep the interpreter out of a new folder with the same name.
     FoldersRemoved,
+    /// It had run no script, and a new one would have newer packages or warmer imports.
+    Outdated,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +64,7 @@ impl Death {
             Self::Channel(error) => killed(error),
             Self::OverLimit(limit) => limit.describe(settings),
             Self::TemplateDied => killed(&"the process it was forked from died"),
+            Self::Outdated => killed(&"its template was replaced"),
             Self::CopyGone => killed(&"its rollback copy was gone"),
             Self::FoldersRemoved => {
                 "its workspace or its temporary folder was removed from outside, \

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 
 use super::Pid;
 use super::descriptors::despite_shortage;
@@ -64,6 +65,23 @@ pub fn tree(root: Pid) -> impl Iterator<Item = Pid> {
         last = left.pop();
         last
     })
+}
+
+/// `None` if the kernel cannot search the mappings, as before Linux 6.11.
+pub fn has_writable_shared_mapping(pid: Pid) -> Option<bool> {
+    // `struct procmap_query` has 13 words, and begins with its size and the flags of the search.
+    const PROCMAP_QUERY: libc::c_ulong = 0xc068_6611;
+    const WRITABLE: u64 = 0x02;
+    const SHARED: u64 = 0x08;
+    const COVERING_OR_NEXT: u64 = 0x10;
+    let mut query = [0u64; 13];
+    (query[0], query[1]) = (size_of_val(&query) as u64, WRITABLE | SHARED | COVERING_OR_NEXT);
+    let maps = File::open(format!("/proc/{pid}/maps")).ok()?;
+    // SAFETY: the kernel writes only within the structure, as it is given no buffer for a name.
+    match unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY, &mut query) } {
+        0 => Some(true),
+        _ => (io::Error::last_os_error().raw_os_error() == Some(libc::ENOENT)).then_some(false),
+    }
 }
 
 pub struct Stat {

@@ -1,6 +1,7 @@
 //! Tracks the memory of all runners together, and chooses which to stop when it passes the limit.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,8 @@ struct Ledger {
     total: u64,
     /// The sum of all accounts' resident memory, which counts shared pages more than once.
     resident: u64,
+    /// The memory of warm templates, which is part of both sums and is never chosen to be stopped.
+    reserved: u64,
     last_key: Key,
 }
 
@@ -101,7 +104,21 @@ impl Account {
     }
 }
 
+pub struct Reserved(Arc<Budget>, u64);
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        self.0.ledger.lock().add_reserved(-(self.1 as i64));
+    }
+}
+
 impl Ledger {
+    fn add_reserved(&mut self, bytes: i64) {
+        for sum in [&mut self.reserved, &mut self.total, &mut self.resident] {
+            *sum = sum.saturating_add_signed(bytes);
+        }
+    }
+
     /// Changes an account and keeps the totals in step. It does nothing if the account is closed.
     fn update<T>(&mut self, key: Key, change: impl FnOnce(&mut Account) -> T) -> Option<T> {
         let account = self.accounts.get_mut(&key)?;
@@ -161,6 +178,16 @@ impl Budget {
         let mut ledger = self.ledger.lock();
         ledger.update(key, |account| *account = Account::default());
         ledger.accounts.remove(&key);
+    }
+
+    /// Counts a warm template's memory for as long as the returned value is held.
+    pub fn reserve(self: &Arc<Self>, bytes: u64) -> Reserved {
+        self.ledger.lock().add_reserved(bytes as i64);
+        Reserved(self.clone(), bytes)
+    }
+
+    pub fn reserved(&self) -> u64 {
+        self.ledger.lock().reserved
     }
 
     pub fn count(&self) -> usize {

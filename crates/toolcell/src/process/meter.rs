@@ -20,6 +20,8 @@ pub struct Pids {
     pub interpreter: Pid,
     pub copy: Option<Pid>,
     pub template: Pid,
+    /// The memory of the template's warm imports, which the session may never use.
+    pub warm_bytes: u64,
 }
 
 /// Measures one interpreter, with its descendants and its copy.
@@ -65,7 +67,7 @@ impl Meter {
     /// Checks an interpreter's own memory, which is quick.
     pub fn check_interpreter(&self, pids: Pids, has_children: bool) -> Result<(), Limit> {
         let resident = usage::anonymous_memory(pids.interpreter).map_err(unmeasured)?;
-        self.check_memory(resident)?;
+        self.check_memory(resident, pids)?;
         if !has_children {
             self.record(pids, &[resident]);
         }
@@ -116,7 +118,7 @@ impl Meter {
             pids.iter().copied().map(how).collect::<io::Result<Vec<_>>>().map_err(unmeasured)
         };
         let each = measure(&tree, usage::anonymous_memory)?;
-        self.check_memory(each[0])?;
+        self.check_memory(each[0], pids)?;
         let resident = self.record(pids, &each);
         // Forks share most pages, so the sum of resident sizes is too high. Near a limit, the
         // slower proportional size is measured.
@@ -126,7 +128,7 @@ impl Meter {
             // The resident size is read again, as it may have grown during the slow measurement.
             let later: u64 = measure(&tree, usage::anonymous_memory)?.iter().sum();
             self.budget.record_exact(self.key, Usage::new(resident.max(later), own + copy));
-            self.check_memory(own)?;
+            self.check_memory(own, pids)?;
         }
         Ok(())
     }
@@ -141,8 +143,12 @@ impl Meter {
         resident
     }
 
-    fn check_memory(&self, held: u64) -> Result<(), Limit> {
-        if held > self.settings.memory_limit { Err(Limit::Memory) } else { Ok(()) }
+    fn check_memory(&self, held: u64, pids: Pids) -> Result<(), Limit> {
+        if held.saturating_sub(pids.warm_bytes) > self.settings.memory_limit {
+            Err(Limit::Memory)
+        } else {
+            Ok(())
+        }
     }
 
     fn over_total(&self) -> Limit {

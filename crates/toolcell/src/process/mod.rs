@@ -8,4 +8,4 @@ mod template;
 pub use budget::Budget;
 pub use interpreter::{Interpreter, Message};
 pub use meter::Meter;
-pub use template::Template;
+pub use template::{Template, WarmFailure, WarmRequest};

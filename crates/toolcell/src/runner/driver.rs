@@ -14,7 +14,6 @@ use toolcell_protocol::{
     Done, Frame, FrameError, FromInterpreter, SMALL_FRAME_LIMIT, ToInterpreter,
 };
 
-use super::Shared;
 use super::answer::Request;
 use super::calls::Calls;
 use super::hints::hints;
@@ -22,12 +21,14 @@ use super::options::WakeRequest;
 use super::output::Pipe;
 use super::record::Record;
 use super::sampler::Sampler;
+use super::{Execs, Shared};
 use crate::cause::{ChannelError, Death, Limit};
 use crate::channel::Channel;
 use crate::lifecycle::{Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Verdict};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Message};
 use crate::tools::Catalog;
+use crate::warming::needs_cold_start;
 use crate::workspace::Home;
 
 /// The rollback copy is forked this long after a result. The delay gets the result to the host
@@ -93,6 +94,8 @@ pub struct Driver {
     home: Home,
     interpreter: InterpreterId,
     slot: Slot,
+    /// Whether the interpreter is a spare, which may have waited for long, and has got no script yet.
+    is_spare: bool,
     pipes: Vec<Pipe>,
     /// The catalogs that the interpreter and its copy have.
     catalog: Catalog,
@@ -116,6 +119,7 @@ impl Driver {
             label,
             home,
             interpreter: 0,
+            is_spare: spare.is_some(),
             slot: spare.map_or(Slot::Empty, |spare| Slot::Live(Box::new(spare))),
             pipes: Vec::new(),
             catalog: Catalog::default(),
@@ -138,26 +142,26 @@ impl Driver {
             let deadline = loop {
                 let mut state = shared.state.lock();
                 let has_tools = state.waiting_for_tools().is_none();
-                let mut has_lost_folders = false;
+                let Execs { lifecycle, records } = &mut *state;
+                let waiting = lifecycle.waiting().and_then(|exec| records.get(&exec));
+                let mut unfit = None;
                 let is_ready = || match &self.slot {
                     Slot::Live(live) if has_tools && live.is_alive() => {
-                        has_lost_folders = !live.has_same_folders(&self.home);
-                        !has_lost_folders
+                        unfit = self.check_fitness(live, waiting).err();
+                        unfit.is_none()
                     }
                     _ => false,
                 };
-                match state.lifecycle.poll(Instant::now(), is_ready) {
-                    Some(action) => {
+                match (lifecycle.poll(Instant::now(), is_ready), unfit) {
+                    (Some(action), _) => {
                         drop(state);
                         self.act(action);
                     }
-                    // The interpreter's sandbox covers only the folders that were removed, and
-                    // would deny access to new ones, so the interpreter is replaced.
-                    None if has_lost_folders => {
+                    (None, Some(cause)) => {
                         drop(state);
-                        self.died(Death::FoldersRemoved);
+                        self.died(cause);
                     }
-                    None => {
+                    (None, None) => {
                         break (!state.lifecycle.is_disposed()).then(|| state.lifecycle.deadline());
                     }
                 }
@@ -179,6 +183,21 @@ impl Driver {
         tokio::task::spawn_blocking(move || drop(home)).await.ok();
     }
 
+    /// Fails if the interpreter must be replaced before it gets the `waiting` script.
+    fn check_fitness(&self, live: &Interpreter, waiting: Option<&Record>) -> Result<(), Death> {
+        // Its sandbox covers only the folders that were removed, and would deny access to new ones.
+        if !live.has_same_folders(&self.home) {
+            return Err(Death::FoldersRemoved);
+        }
+        let is_outdated =
+            self.is_spare && !self.pool.is_up_to_date(live, self.may_be_warm(waiting));
+        if is_outdated { Err(Death::Outdated) } else { Ok(()) }
+    }
+
+    fn may_be_warm(&self, first_script: Option<&Record>) -> bool {
+        self.pool.warming.is_in_use() && first_script.is_none_or(|it| !needs_cold_start(&it.source))
+    }
+
     fn set_timer(&mut self, timer: Pin<&mut Sleep>, deadline: Option<Instant>) {
         let sample_at = self.sampler.deadline().filter(|_| matches!(self.slot, Slot::Live(_)));
         let at = deadline
@@ -198,7 +217,7 @@ impl Driver {
     fn act(&mut self, action: Action) {
         match action {
             Action::Prepare(interpreter, job) => {
-                self.interpreter = interpreter;
+                (self.interpreter, self.is_spare) = (interpreter, false);
                 self.slot = Slot::Busy(self.prepare(job));
             }
             Action::Send(exec) => self.send(exec),
@@ -224,7 +243,9 @@ impl Driver {
         let pool = self.pool.clone();
         let mut interpreter = match (job, mem::replace(&mut self.slot, Slot::Empty)) {
             (Job::Start, _) => {
-                let started = pool.interpreter(self.home.clone());
+                let state = self.shared.state.lock();
+                let waiting = state.lifecycle.waiting().and_then(|exec| state.records.get(&exec));
+                let started = pool.interpreter(self.home.clone(), self.may_be_warm(waiting));
                 return async {
                     Ok((Box::new(started.await.map_err(JobError::Start)?), Fallback::Fresh))
                 }
@@ -272,6 +293,7 @@ impl Driver {
     fn send(&mut self, id: ExecId) {
         let record = self.shared.state.lock().records.remove(&id);
         let (Some(mut record), Slot::Live(interpreter)) = (record, &mut self.slot) else { return };
+        self.is_spare = false;
         // Anything in the pipes now was printed after an earlier script settled, so it is
         // discarded.
         self.pipes.iter_mut().for_each(|pipe| pipe.drain(|_, _| {}));
@@ -399,6 +421,10 @@ impl Driver {
                     let wait = records.get_mut(&script).and_then(|record| record.wait.as_mut());
                     wait.into_iter().for_each(|wait| wait.narrow(&names));
                 }
+                (FromInterpreter::Imported(module), Some(_)) => {
+                    self.pool.warming.note_import(module)
+                }
+                (FromInterpreter::Compiled(file), Some(_)) => self.pool.warming.note_compiled(file),
                 (message, Some(script)) => {
                     let done = script.receive(message, frame.size(), &mut interpreter.channel)?;
                     if let Some(done) = done {

@@ -110,6 +110,8 @@ settings! {
     Python python: PathBuf, Program, General = "python3";
     "Modules that are imported once, so that every session starts with them"
     Preload preload: Vec<String>, Modules, General;
+    "Warm imports, with which new sessions find the data libraries that earlier scripts used loaded"
+    WarmImports warm_imports: bool, Switch, General = "true";
     "Variables that scripts get beyond a short allowlist"
     Env env: BTreeMap<String, String>, Variables, Sandbox;
     "Rollback, without which an abort, a kill or a crash loses all variables"
@@ -167,6 +169,8 @@ settings! {
     Spares spares: usize, Count, Library = "2";
     "Whether a temporary workspace that has files stays when its runner is gone"
     KeepWorkspaces keep_workspaces: bool, Switch, Library;
+    "Where the imported libraries and matplotlib's font list are remembered, in place of ~/.cache/toolcell"
+    CacheFolder cache_folder: Option<PathBuf>, Program, Library;
 
     sandbox:
     "Files and folders that scripts may read"

@@ -26,7 +26,9 @@ impl Spelling {
             Self::Node if setting.kind() == SettingKind::Time => name.to_lower_camel_case() + "Ms",
             Self::Node => name.to_lower_camel_case(),
             // The command's option for what is on by default turns it off.
-            Self::Command if setting.default_text() == Some("true") => format!("--no-{name}"),
+            Self::Command if setting.default_text() == Some("true") => {
+                format!("--no-{}", name.to_kebab_case())
+            }
             Self::Command => format!("--{}", name.to_kebab_case()),
         }
     }

@@ -21,4 +21,5 @@ mod start;
 mod support;
 mod threads;
 mod tools;
+mod warm;
 mod workspace;

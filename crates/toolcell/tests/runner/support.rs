@@ -30,7 +30,9 @@ pub fn settings() -> Settings {
     let python = std::env::var_os("TOOLCELL_TEST_PYTHON")
         .map_or_else(|| test_env("venv/bin/python"), Into::into);
     assert!(python.exists(), "run scripts/setup first");
-    Settings { python, spares: 0, ..Settings::default() }
+    // Most tests count processes or end at once, and a warm template would only slow them down.
+    let cache_folder = Some(test_env("cache"));
+    Settings { python, spares: 0, warm_imports: false, cache_folder, ..Settings::default() }
 }
 
 /// Fails instead of hanging.

@@ -54,6 +54,7 @@ fn every_exec_settles_truthfully_and_nothing_is_left() {
             python: env::var("TOOLCELL_TEST_PYTHON").unwrap_or(python.into()).into(),
             grace: Duration::from_millis(100),
             tool_timeout: Duration::from_millis(200),
+            cache_folder: Some("/dev/null".into()),
             ..Settings::default()
         });
         let agent =

@@ -73,6 +73,9 @@ pub struct Confinement {
     /// The paths that Python loads code from, unconfined, at its next start. No writable folder may
     /// contain one.
     trusted: Vec<PathBuf>,
+    /// The installation's own folders. A warm template imports from anywhere within them, so no
+    /// writable folder may lie in one either.
+    libraries: Vec<PathBuf>,
     filters: Filters,
     file_limit: u64,
 }
@@ -151,6 +154,7 @@ impl Confinement {
                 .collect(),
             grants,
             trusted: trusted.filter_map(resolve).collect(),
+            libraries: python.library_folders(),
             filters,
             file_limit: settings.file_limit,
         };
@@ -174,7 +178,8 @@ impl Confinement {
     }
 
     fn check_writable(&self, writable: &Path) -> Result<(), StartFailure> {
-        match self.trusted.iter().find(|trusted| trusted.starts_with(writable)) {
+        let within = self.trusted.iter().find(|trusted| trusted.starts_with(writable));
+        match within.or_else(|| self.libraries.iter().find(|it| writable.starts_with(it))) {
             None => Ok(()),
             Some(trusted) => Err(StartFailure::WritableCode {
                 writable: writable.into(),

@@ -40,7 +40,7 @@ pub struct Interpreter {
     lasting_threads: Vec<Pid>,
     /// Whether the channel has failed, which leaves only the exit status to wait for.
     broken: bool,
-    template: Arc<Template>,
+    pub template: Arc<Template>,
     /// The identity of the workspace and scratch folder that the interpreter is confined to.
     folders: Option<Identity>,
     /// The descriptors that are reserved for the first copy.
@@ -143,6 +143,7 @@ impl Interpreter {
             interpreter: self.process.pid,
             copy: self.copy.as_ref().map(|copy| copy.process.pid),
             template: self.template.tree.template,
+            warm_bytes: self.template.warm_bytes(),
         }
     }
 

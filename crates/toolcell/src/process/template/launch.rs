@@ -6,11 +6,12 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use toolcell_protocol::{Configuration, FromTemplate, SMALL_FRAME_LIMIT, ToTemplate};
+use toolcell_protocol::{Configuration, FromTemplate, ToTemplate};
 
+use crate::cache::{self, Cache};
 use crate::cause::{ChannelError, StartFailure};
 use crate::channel::Channel;
-use crate::installation::Python;
+use crate::installation::{Fingerprint, Python};
 use crate::linux::descriptors::Reservation;
 use crate::linux::process_tree::{self, ProcessTree};
 use crate::linux::program::Program;
@@ -26,40 +27,60 @@ const DESCRIPTORS: u64 = 60;
 const TOO_OLD: i32 = 86;
 const NOT_GLIBC: i32 = 87;
 
-/// What a template has once it is ready.
+/// What a template has once it is configured.
 pub struct Configured {
     pub python: Python,
+    /// The state of the installation before the template imported anything from it.
+    pub fingerprint: Fingerprint,
     pub confinement: Option<Confinement>,
     pub tree: ProcessTree,
 }
 
+/// A template that waits to be told to warm or to serve. Dropping it kills the process.
+pub struct Launched {
+    pub program: Program,
+    pub channel: Channel,
+    pub configured: Configured,
+}
+
+impl Launched {
+    /// Ends the start. From then on the template watches the host, and cleans up after its death.
+    pub async fn serve(mut self) -> Result<Self, StartFailure> {
+        self.channel.send_with(&ToTemplate::Serve, vec![process_tree::own_pidfd()?]);
+        unless_exited(&mut self.program, receive(&mut self.channel, "")).await?;
+        self.program.disarm_lifeline();
+        Ok(self)
+    }
+}
+
 /// Starts and configures a template. Dropping the future kills whatever it has started.
-pub async fn launch(
-    settings: &Settings,
-    root_folder: &Path,
-) -> Result<(Program, Channel, Configured), StartFailure> {
+pub async fn launch(settings: &Settings, root_folder: &Path) -> Result<Launched, StartFailure> {
     settings.check().map_err(|(setting, error)| StartFailure::BadSetting(setting, error))?;
     let _reserved = Reservation::new(DESCRIPTORS)?;
-    let (mut channel, theirs) = Channel::pair("template", SMALL_FRAME_LIMIT)?;
+    let (mut channel, theirs) = Channel::pair("template", cache::FILE_LIMIT)?;
     let mut program = Program::spawn(command(settings, theirs))
         .map_err(|error| spawn_failure(&settings.python, error))?;
     // The guest is sent as an in-memory file, so it loads even if the temporary folder is `noexec`.
     channel.send_bytes("!".into(), vec![files::in_memory("toolcell-guest", GUEST)?]);
 
-    let spawned = program.id();
-    let configured = tokio::select! {
+    let configured = configure(&mut channel, program.id(), settings, root_folder);
+    let configured = unless_exited(&mut program, configured).await?;
+    Ok(Launched { program, channel, configured })
+}
+
+/// Awaits a step of the start. If the template exits meanwhile, that is the cause of the failure.
+async fn unless_exited<T>(
+    program: &mut Program,
+    step: impl Future<Output = Result<T, StartFailure>>,
+) -> Result<T, StartFailure> {
+    let stepped = tokio::select! {
         biased;
-        configured = configure(&mut channel, spawned, settings, root_folder) => configured,
+        stepped = step => stepped,
         _ = program.wait() => Err(ChannelError::Closed.into()),
     };
-    match configured {
+    match stepped {
         Err(StartFailure::Channel(ChannelError::Closed)) => Err(early_exit(program).await),
-        Err(failure) => Err(failure),
-        Ok(configured) => {
-            // From now on the template watches the host, and cleans up after its death.
-            program.disarm_lifeline();
-            Ok((program, channel, configured))
-        }
+        stepped => stepped,
     }
 }
 
@@ -90,7 +111,7 @@ fn spawn_failure(python: &Path, error: io::Error) -> StartFailure {
     }
 }
 
-async fn early_exit(mut program: Program) -> StartFailure {
+async fn early_exit(program: &mut Program) -> StartFailure {
     // The channel closes a moment before the exit status is available, and a shim may be slow to
     // exit after its Python.
     let status = tokio::time::timeout(Duration::from_millis(500), program.wait()).await;
@@ -106,7 +127,7 @@ async fn early_exit(mut program: Program) -> StartFailure {
 
 /// Receives the template's next message. `preload` names the module that the template is importing,
 /// for the error if that fails, and is empty otherwise.
-async fn receive(channel: &mut Channel, preload: &str) -> Result<FromTemplate, StartFailure> {
+pub async fn receive(channel: &mut Channel, preload: &str) -> Result<FromTemplate, StartFailure> {
     match channel.receive().await?.decode().map_err(ChannelError::from)? {
         FromTemplate::Failed(failure) => Err(StartFailure::reported(failure, preload)),
         message => Ok(message),
@@ -123,6 +144,7 @@ async fn configure(
         return Err(ChannelError::OutOfTurn.into());
     };
     let python = Python::from(python);
+    let fingerprint = python.fingerprint();
     let tree = ProcessTree::new(spawned, pid).ok_or(StartFailure::NoChildrenList)?;
     usage::anonymous_memory(pid).map_err(|error| StartFailure::Unmeasurable(error.into()))?;
     let confinement =
@@ -148,8 +170,8 @@ async fn configure(
         file_limit: settings.file_limit,
         call_limits: settings.call_limits(),
         filters: confinement.as_ref().map(Confinement::filters),
+        font_list: Cache::of(settings, &python).font_list(),
     };
-    channel.send_with(&ToTemplate::Configure(configuration), vec![process_tree::own_pidfd()?]);
-    receive(channel, "").await?;
-    Ok(Configured { python, confinement, tree })
+    channel.send(&ToTemplate::Configure(configuration));
+    Ok(Configured { python, fingerprint, confinement, tree })
 }

@@ -1,6 +1,7 @@
-//! The warm `python3` that interpreters are forked from.
+//! The `python3` that interpreters are forked from.
 
 mod launch;
+mod warm;
 
 use std::os::fd::OwnedFd;
 use std::os::unix::process::ExitStatusExt;
@@ -10,17 +11,21 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 use toolcell_protocol::{Frame, FromTemplate, ToTemplate};
 
+use super::budget::{Budget, Reserved};
 use crate::cause::StartFailure;
 use crate::channel::Channel;
-use crate::installation::Python;
+use crate::installation::{Fingerprint, Python};
 use crate::linux::process_tree::ProcessTree;
 use crate::linux::program::Program;
 use crate::linux::sandbox::Confinement;
 use crate::settings::Settings;
-use launch::{Configured, launch};
+use launch::{Configured, Launched, launch};
+use warm::Warmed;
+pub use warm::{WarmFailure, WarmRequest};
 
 /// Strays are killed after each exit, and also this often: a script can hand a child to the
 /// template without any process exiting.
@@ -32,7 +37,10 @@ pub struct Template {
     pub confinement: Option<Arc<Confinement>>,
     pub(super) tree: Arc<ProcessTree>,
     requests: mpsc::UnboundedSender<(ToTemplate, Vec<OwnedFd>)>,
-    warmed: Once,
+    warmed_up: Once,
+    fingerprint: Fingerprint,
+    warmed: Warmed,
+    _memory: Option<Reserved>,
 }
 
 impl Template {
@@ -42,17 +50,62 @@ impl Template {
         root_folder: &Path,
         tasks: &TaskTracker,
     ) -> Result<Self, StartFailure> {
-        let (program, channel, configured) = launch(settings, root_folder).await?;
-        let Configured { python, confinement, tree } = configured;
+        Ok(Self::supervise(launch(settings, root_folder).await?.serve().await?, tasks))
+    }
+
+    /// Starts a template that has imported well-known libraries. Also returns the source files for
+    /// which it found no bytecode.
+    pub async fn start_warm(
+        settings: &Settings,
+        root_folder: &Path,
+        tasks: &TaskTracker,
+        request: WarmRequest,
+        budget: &Arc<Budget>,
+    ) -> Result<(Self, Vec<String>), WarmFailure> {
+        let late = |_| StartFailure::NotReady;
+        let launched = timeout(settings.start_timeout, launch(settings, root_folder));
+        let mut launched = launched.await.map_err(late)??;
+        let Launched { channel, configured, .. } = &mut launched;
+        let (warmed, uncompiled) = request.carry_out(channel, configured, settings).await?;
+        let launched = timeout(settings.start_timeout, launched.serve()).await.map_err(late)??;
+        let _memory = Some(budget.reserve(warmed.bytes));
+        let template = Self { warmed, _memory, ..Self::supervise(launched, tasks) };
+        template.warm_up();
+        Ok((template, uncompiled))
+    }
+
+    fn supervise(Launched { program, channel, configured }: Launched, tasks: &TaskTracker) -> Self {
+        let Configured { python, fingerprint, confinement, tree } = configured;
         let (tree, (requests, inbox)) = (Arc::new(tree), mpsc::unbounded_channel());
         tasks.spawn(Supervisor { channel, program, tree: tree.clone() }.run(inbox));
-        Ok(Self {
+        Self {
             python,
             confinement: confinement.map(Arc::new),
             tree,
             requests,
-            warmed: Once::new(),
-        })
+            warmed_up: Once::new(),
+            fingerprint,
+            warmed: Warmed::default(),
+            _memory: None,
+        }
+    }
+
+    /// Whether it is alive, and no package has been installed, changed or removed since its start.
+    pub fn is_current(&self) -> bool {
+        self.is_alive() && self.fingerprint.is_unchanged() && self.warmed.packages.is_unchanged()
+    }
+
+    /// Whether it has imported this well-known module ahead of time.
+    pub fn has_loaded(&self, module: &str) -> bool {
+        self.warmed.modules.iter().any(|loaded| loaded == module)
+    }
+
+    pub fn is_warm(&self) -> bool {
+        !self.warmed.modules.is_empty()
+    }
+
+    pub fn warm_bytes(&self) -> u64 {
+        self.warmed.bytes
     }
 
     pub fn is_alive(&self) -> bool {
@@ -61,8 +114,8 @@ impl Template {
 
     /// Makes the template import asyncio and the like. The template cannot fork meanwhile, so an
     /// interpreter that is needed at once must be requested before this call.
-    pub fn warm(&self) {
-        self.warmed.call_once(|| drop(self.requests.send((ToTemplate::WarmUp, Vec::new()))));
+    pub fn warm_up(&self) {
+        self.warmed_up.call_once(|| drop(self.requests.send((ToTemplate::WarmUp, Vec::new()))));
     }
 
     /// Asks the template to fork an interpreter, which will send `Hello` on this channel.
