@@ -1,5 +1,6 @@
 """The functions of `src/native.rs`."""
 
+from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 #: A call's id, the class of its exception, its text, its structured content as JSON, and its media.
@@ -54,3 +55,6 @@ def confine_thread(ruleset: int | None, /) -> None:
 
 def font_list() -> tuple[str, str] | None:
     """The name and the contents of the matplotlib font list that the host has kept."""
+
+def call_chosen(choose: Callable[[str], Callable[[str], object]], name: str, /) -> object:
+    """`choose(name)(name)`, without a frame of its own, so that warnings name the true caller."""

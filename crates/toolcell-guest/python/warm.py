@@ -10,6 +10,7 @@ import _imp
 import contextlib
 import copy
 import functools
+import importlib
 import marshal
 import os
 import sys
@@ -17,20 +18,21 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any
 
-from . import native, warm_rows
+from . import native, warm_fixups
 
 #: What the import of a module did beside making that module, such as adding a warning filter.
 effects: list[tuple[str, Callable[[], object]]] = []
 
 _modules: dict[str, Any] = {}
 _packed_needs = b""
-_attached: list[tuple[str, Any, str]] = []
+_detached: set[str] = set()
 _environment: dict[str, str] = {}
 _installation: tuple[str, ...] = ()
 
 
-def hide(needs: dict[str, list[str]], installation: tuple[str, ...]) -> None:
-    """`needs` has the modules to hide, each with those that it imports."""
+def hide(needs: dict[str, list[str]], late: list[str], installation: tuple[str, ...]) -> None:
+    """`needs` has the modules to hide, each with those that it imports. `late` has those that their
+    package does not import itself."""
     global _installation, _packed_needs
     _installation = installation
     # Reading an object writes to its page, which the session then owns. These are spread over the
@@ -38,15 +40,38 @@ def hide(needs: dict[str, list[str]], installation: tuple[str, ...]) -> None:
     _packed_needs = marshal.dumps({name: " ".join(needed) for name, needed in needs.items()}, 2)
     _environment.update(os.environ)
     _modules.update({name: sys.modules.pop(name) for name in needs if name in sys.modules})
-    # `import matplotlib` alone must not give `matplotlib.pyplot`. Other submodules stay attributes
-    # of their packages, because native code can import one without that being recorded.
-    for name in filter(_modules.__contains__, native.well_known_modules()):
+    well_known = native.well_known_modules()
+    on_demand: dict[str, set[str]] = {}
+    for name in filter(_modules.__contains__, late):
         package, _, member = name.rpartition(".")
-        parent = _modules.get(package) or sys.modules.get(package)
-        if parent and vars(parent).get(member) is _modules[name]:
-            del vars(parent)[member]
-            _attached.append((name, parent, member))
+        if _variables(package).get(member) is _modules[name]:
+            del _variables(package)[member]
+            _detached.add(name)
+            if name not in well_known:
+                on_demand.setdefault(package, set()).add(member)
+    for package, members in on_demand.items():
+        _import_on_demand(package, members)
     sys.meta_path.insert(0, _Finder)
+
+
+def _variables(package: str) -> dict[str, Any]:
+    return getattr(_modules.get(package) or sys.modules.get(package), "__dict__", {})
+
+
+def _import_on_demand(package: str, members: set[str]) -> None:
+    """Lets the use of such a submodule import it. Native code can import a submodule without that
+    being recorded, and would otherwise find it missing."""
+
+    def load(member: str) -> object:
+        return importlib.import_module(f"{package}.{member}")
+
+    def refuse(member: str) -> object:
+        raise AttributeError(f"module {package!r} has no attribute {member!r}")
+
+    otherwise = _variables(package).get("__getattr__", refuse)
+    _variables(package)["__getattr__"] = functools.partial(
+        native.call_chosen, lambda member: load if member in members else otherwise
+    )
 
 
 @functools.cache
@@ -130,9 +155,9 @@ def _reveal(wanted: str) -> set[str]:
         if name in _modules:  # Otherwise its import has failed, as one of an optional package may.
             sys.modules.setdefault(name, _modules[name])
             revealed.add(name)
-    for name, parent, member in _attached:
-        if name in revealed:
-            vars(parent).setdefault(member, _modules[name])
+    for name in filter(_detached.__contains__, revealed):
+        package, _, member = name.rpartition(".")
+        _variables(package).setdefault(member, _modules[name])
     return revealed
 
 
@@ -142,24 +167,26 @@ def _replay(revealed: set[str]) -> None:
             effect()
     now = dict(os.environ)
     changed = {name for name, _ in now.items() ^ _environment.items()}
-    for name, row in warm_rows.ROWS.items():
+    for name, fix_up in warm_fixups.AT_IMPORT.items():
         if name in revealed:
-            # A row that does not fit this version of its library must not break the import.
+            # One that does not fit this version of its library must not break the import.
             with contextlib.suppress(AttributeError, LookupError, TypeError, ImportError, OSError):
-                row(_modules[name], changed)
+                fix_up(_modules[name], changed)
     for package, variable in native.fixed_variables():
         if variable in changed and package in revealed:
             print(
-                f"{variable} has no effect, as {package} was loaded before this session began. "
+                f"{variable} may have no effect, as {package} was loaded before this session began. "
                 "Set it in the first script of a new session.",
                 file=sys.stderr,
             )
 
 
 def move_path(variables: dict[str, Any], key: str, folders: dict[str, str]) -> None:
-    """Points a module's path, or list of paths, from the template's folders to the session's."""
+    """Points a variable's paths from the template's folders to the session's."""
 
     def moved(path: Any) -> Any:
+        if not issubclass(type(path), (str, os.PathLike)):
+            return path
         text = str(path).replace(folders["HOME"], os.path.expanduser("~"))
         text = text.replace(folders["cwd"], os.getcwd())
         return path if text == str(path) else type(path)(text)
@@ -167,5 +194,7 @@ def move_path(variables: dict[str, Any], key: str, folders: dict[str, str]) -> N
     with contextlib.suppress(OSError):  # The working directory may be gone.
         if type(value := variables[key]) is list:
             value[:] = map(moved, value)
+        elif type(value) is dict:
+            value.update({each: moved(path) for each, path in value.items()})
         else:
             variables[key] = moved(value)

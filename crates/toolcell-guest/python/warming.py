@@ -6,6 +6,7 @@ import builtins
 import contextlib
 import functools
 import importlib.util
+import logging
 import os
 import sys
 import threading
@@ -14,16 +15,19 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from . import calls, failure, native, warm  # noqa: F401 (Every session is to have these.)
+from . import calls, failure, native, warm, warm_fixups  # noqa: F401 (Every session is to have these.)
 
 _machinery: Any = sys.modules["_frozen_importlib"]
 _visible = set(sys.modules)
 _filters = list(warnings.filters)
 #: The modules that each module imports.
 _needs: dict[str, list[str]] = {}
+#: The submodules that were imported only after their package.
+_late: list[str] = []
 #: The modules that are being executed, outermost first.
 _stack: list[str] = []
-#: The module during whose execution each warning filter or environment variable first appeared.
+#: The module during whose execution each warning filter, environment variable or logger first
+#: appeared.
 _origins: dict[object, str] = {}
 _folders = {"HOME": "", "cwd": ""}
 _given_variables: dict[str, str] = {}
@@ -46,7 +50,7 @@ def begin(workspace: bytes, scratch: bytes, installation: tuple[bytes, ...]) -> 
     os.chdir(workspace)
     for name in b"HOME", b"TMPDIR":
         os.environb.setdefault(name, scratch)
-    _origins.update(dict.fromkeys(os.environ.items(), ""))
+    _origins.update(dict.fromkeys([*os.environ.items(), *_loggers()], ""))
 
 
 def load(module: str, ruleset: int | None) -> str | None:
@@ -98,7 +102,10 @@ def _execute(original: Any, spec: Any) -> Any:
     _note_effects()
     _stack.append(spec.name)
     _needs[spec.name] = []
-    _need(spec.name.rpartition(".")[0])
+    if package := spec.name.rpartition(".")[0]:
+        _need(package)
+        if package not in _stack:
+            _late.append(spec.name)
     try:
         return original(spec)
     finally:
@@ -139,8 +146,13 @@ def _keep_warning(_: Any, message: Warning, category: Any, file: str, line: int,
         warm.effects.append((_stack[-1], replay))
 
 
+def _loggers() -> list[object]:
+    return list(logging.root.manager.loggerDict.values())
+
+
 def _note_effects() -> None:
-    for effect in (*warnings.filters, *os.environ.items()) if _stack else ():
+    effects = *warnings.filters, *os.environ.items(), *_loggers()
+    for effect in effects if _stack else ():
         _origins.setdefault(effect, _stack[-1])
 
 
@@ -152,6 +164,11 @@ def finish() -> None:
     os.environ.clear()
     os.environ.update(_given_variables)
     os.chdir("/")
+
+    # `dictConfig` disables the loggers that exist, and before the import these would not have.
+    for logger in filter(_origins.get, _loggers()):
+        enable = functools.partial(setattr, logger, "disabled", False)
+        warm.effects.append((_origins[logger], enable))
 
     filters: Any = warnings.filters
     for place, added in reversed(list(enumerate(filters))):
@@ -170,10 +187,8 @@ def finish() -> None:
         needed[:] = [each for each in set(needed) if each in _needs]
         if name in sys.modules:
             _note_paths(name, sys.modules[name])
-    # pyarrow's allocator begins with 4 MiB of huge pages. Taken here, sessions share them.
-    with contextlib.suppress(Exception):
-        sys.modules["pyarrow"].allocate_buffer(1)
-    warm.hide(_needs, _installation)
+    warm_fixups.prepare_template()
+    warm.hide(_needs, _late, _installation)
     _blank_modules.clear()
 
 
@@ -186,5 +201,6 @@ def _note_paths(name: str, module: object) -> None:
 
     variables = getattr(module, "__dict__", {})
     for key, value in list(variables.items()):
-        if has_folder(value) or (type(value) is list and any(map(has_folder, value))):
+        parts = value.values() if type(value) is dict else value if type(value) is list else [value]
+        if any(map(has_folder, parts)):
             warm.effects.append((name, functools.partial(warm.move_path, variables, key, _folders)))

@@ -23,7 +23,7 @@ macro_rules! sources {
 const SOURCES: &[(&str, &str)] = sources![
     arguments calls compiler failure figures fonts images imported imports interrupt leftovers logs loop names
     patches pictures reloading results script session sources streams threads tools unawaited unflushed
-    values warm warm_rows warming
+    values warm warm_fixups warming
 ];
 
 /// The list that the host has kept, if it has one.
@@ -72,6 +72,12 @@ pub fn install() -> Result<()> {
             (c"fixed_variables", function!(|| Ok(fixed_variables()))),
             (c"confine_thread", function!(|ruleset: Option<i32>| Ok(confine_thread(ruleset)?))),
             (c"font_list", function!(|| Ok(FONT_LIST.get().map(|it| (&it.name, &it.contents))))),
+            (
+                c"call_chosen",
+                function!(|choose: Object, name: Object| {
+                    choose.call(c"__call__", (&name,))?.call(c"__call__", (&name,))
+                }),
+            ),
             (c"written_files", function!(|| Ok(descriptors::written_files()))),
         ],
     )?;

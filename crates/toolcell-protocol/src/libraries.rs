@@ -2,7 +2,7 @@
 //!
 //! Only these modules are ever imported for a script's sake. Any other could start threads or change
 //! another library, and one session would then decide what is in another's interpreter. A library that
-//! reads variables or files at its import also has a function in the guest's `warm_rows.py`.
+//! reads variables or files at its import also has a function in the guest's `warm_fixups.py`.
 
 /// One top-level package.
 pub struct Library {

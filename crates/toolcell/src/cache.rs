@@ -18,7 +18,7 @@ use crate::settings::Settings;
 
 /// A module that no script has imported for this many days is no longer warmed.
 const EXPIRY_DAYS: u64 = 14;
-const DAY: Duration = Duration::from_secs(24 * 3600);
+pub const DAY: Duration = Duration::from_secs(24 * 3600);
 /// The most that is read of one file.
 pub const FILE_LIMIT: usize = 16 << 20;
 const IMPORTS: &str = "imports";
@@ -31,6 +31,9 @@ const FONT_FOLDERS: [&str; 5] = [
     "/usr/local/share/fonts",
     "/var/cache/fontconfig",
 ];
+
+/// The day on which a script last imported each module, counted from 1970.
+pub type LastUsed = BTreeMap<String, u64>;
 
 pub struct Cache<'a> {
     settings: &'a Settings,
@@ -56,19 +59,20 @@ impl<'a> Cache<'a> {
         Self { settings, python }
     }
 
-    /// Returns the modules that have not expired, after marking `used` as used today and forgetting
-    /// `failed`.
-    pub fn update_imports(&self, used: &[String], failed: &[String]) -> Vec<String> {
+    /// Merges a runtime's own list with the stored one, after marking `used` as used today. Both lose
+    /// the modules that have expired or `failed`.
+    pub fn update_imports(&self, own: &mut LastUsed, used: &[String], failed: &[String]) {
         let today = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / DAY.as_secs();
-        let stored: BTreeMap<String, u64> = self.read(IMPORTS).unwrap_or_default();
-        let mut last_used = stored.clone();
-        last_used.extend(used.iter().map(|module| (module.clone(), today)));
-        last_used
-            .retain(|module, day| today.abs_diff(*day) < EXPIRY_DAYS && !failed.contains(module));
-        if last_used != stored {
-            self.write(IMPORTS, &last_used).ok();
+        let stored: LastUsed = self.read(IMPORTS).unwrap_or_default();
+        let is_recent = |day: u64| today.abs_diff(day) < EXPIRY_DAYS;
+        let used = used.iter().map(|module| (module.clone(), today));
+        for (module, day) in stored.clone().into_iter().chain(used).filter(|it| is_recent(it.1)) {
+            own.entry(module).and_modify(|known| *known = day.max(*known)).or_insert(day);
         }
-        last_used.into_keys().collect()
+        own.retain(|module, day| is_recent(*day) && !failed.contains(module));
+        if *own != stored {
+            self.write(IMPORTS, own).ok();
+        }
     }
 
     pub fn font_list(&self) -> Option<FontList> {
@@ -137,4 +141,19 @@ fn remove_unused(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn a_runtimes_own_list_expires_too() {
+    let settings = Settings { cache_folder: Some("/dev/null".into()), ..Settings::default() };
+    let python = Python {
+        version: String::new(),
+        executable: PathBuf::new(),
+        prefixes: Default::default(),
+        site_packages: Vec::new(),
+        import_path: Vec::new(),
+    };
+    let mut own = LastUsed::from([("old".into(), 19_000), ("used".into(), 19_000)]);
+    Cache::of(&settings, &python).update_imports(&mut own, &["used".into()], &[]);
+    assert!(own.keys().eq(["used"]));
 }

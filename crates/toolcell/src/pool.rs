@@ -153,7 +153,9 @@ impl Pool {
     pub fn is_up_to_date(&self, interpreter: &Interpreter, may_be_warm: bool) -> bool {
         match self.warming.template().filter(|_| may_be_warm) {
             Some(warm) => Arc::ptr_eq(&warm, &interpreter.template),
-            None => !interpreter.template.is_warm() && interpreter.template.is_current(),
+            None => {
+                interpreter.template.warm_modules().is_empty() && interpreter.template.is_current()
+            }
         }
     }
 

@@ -56,6 +56,13 @@ impl ToPython for Object {
     }
 }
 
+impl FromPython<'_> for Object {
+    fn from_python(object: Borrowed) -> Result<Self> {
+        // SAFETY: it is live.
+        unsafe { Object::share(object.0) }
+    }
+}
+
 impl<T: ToPython + ?Sized> ToPython for &T {
     fn to_python(&self) -> Result<Object> {
         T::to_python(self)

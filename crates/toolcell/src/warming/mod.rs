@@ -10,12 +10,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use toolcell_protocol::libraries::{self, LIBRARIES};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, DAY, LastUsed};
+use crate::cause::{Obstacle, StartFailure};
 use crate::installation::Python;
 use crate::process::{Budget, Template, WarmFailure, WarmRequest};
 use crate::settings::Settings;
@@ -48,7 +50,7 @@ struct State {
     /// The well-known modules that scripts have imported since the last round of work.
     imported: BTreeSet<String>,
     /// The modules that are to be warm, also if the cache cannot be written.
-    wanted: BTreeSet<String>,
+    wanted: LastUsed,
     /// The modules that could not be warmed. They are tried again when the installation changes.
     failed: Vec<String>,
     /// When a template last failed with no module to blame.
@@ -122,14 +124,17 @@ impl Warming {
         drop(std::mem::take(&mut *self.state.lock()));
     }
 
-    /// Does the work until the future is dropped. `on_template` is called after each new template.
-    pub async fn run(&self, on_template: impl Fn()) {
+    /// Does the work until the future is dropped. `on_change` is called when the template has changed.
+    pub async fn run(&self, on_change: impl Fn()) {
         let mut activity = self.activity.subscribe();
-        while activity.wait_for(|activity| *activity == Activity::Due).await.is_ok() {
+        loop {
+            // It also works once a day without news, so that unused modules expire.
+            let news = activity.wait_for(|activity| *activity == Activity::Due).map(drop);
+            tokio::time::timeout(DAY, news).await.ok();
             self.activity.send_replace(Activity::Working);
-            if let Some(template) = self.work().await {
-                self.state.lock().template = Some(Arc::new(template));
-                on_template();
+            if let Some(replacement) = self.work().await {
+                self.state.lock().template = replacement.map(Arc::new);
+                on_change();
             }
             self.activity.send_if_modified(|activity| {
                 let is_done = *activity == Activity::Working;
@@ -139,33 +144,33 @@ impl Warming {
         }
     }
 
-    /// Returns a template, if a new one is needed and could be started.
-    async fn work(&self) -> Option<Template> {
+    /// Returns what is to replace the warm template, or `None` if that stays as it is.
+    async fn work(&self) -> Option<Option<Template>> {
         let (python, root) = self.state.lock().place.clone()?;
         let cache = Cache::of(&self.settings, &python);
         let sources = std::mem::take(&mut self.state.lock().uncompiled);
         let imported = Vec::from_iter(std::mem::take(&mut self.state.lock().imported));
         let failed = self.state.lock().failed.clone();
-        let remembered = cache.update_imports(&imported, &failed);
+        let mut wanted = self.state.lock().wanted.clone();
+        cache.update_imports(&mut wanted, &imported, &failed);
+        let modules = Vec::from_iter(MODULES.iter().filter(|it| wanted.contains_key(*it)).cloned());
+        self.state.lock().wanted = wanted;
         if !sources.is_empty() {
             bytecode::compile(sources, &python, &self.settings).await.ok();
         }
 
-        let modules = if self.settings.warm_imports {
-            let current = self.template();
-            let wanted = &mut self.state.lock().wanted;
-            wanted.extend(remembered);
-            let modules = MODULES.iter().filter(|it| wanted.contains(*it) && !failed.contains(it));
-            let modules = Vec::from_iter(modules.cloned());
-            let is_loaded = |module| current.as_ref().is_some_and(|it| it.has_loaded(module));
-            modules.iter().any(|module| !is_loaded(module)).then_some(modules)?
-        } else {
-            // Only the font list is of use then, and the template is dropped.
-            let needs_fonts = imported.iter().any(|module| module == FONT_MODULE);
-            (needs_fonts && cache.font_list().is_none()).then(|| vec![FONT_MODULE.to_owned()])?
-        };
-        let template = self.start_template(modules, &root).await?;
-        self.settings.warm_imports.then_some(template)
+        if !self.settings.warm_imports {
+            if imported.iter().any(|module| module == FONT_MODULE) && cache.font_list().is_none() {
+                // The template stores the font list, and is of no other use.
+                self.start_template(vec![FONT_MODULE.into()], &root).await;
+            }
+            return None;
+        }
+        match self.template() {
+            Some(current) if current.warm_modules() == modules => None,
+            current if modules.is_empty() => current.map(|_| None),
+            _ => self.start_template(modules, &root).await.map(Some),
+        }
     }
 
     async fn start_template(&self, modules: Vec<String>, root: &Arc<Folder>) -> Option<Template> {
@@ -188,7 +193,7 @@ impl Warming {
             Err(WarmFailure { module, cause }) => {
                 tracing::info!(module, ?cause, "a library stays cold");
                 match module {
-                    Some(module) => self.give_up(module),
+                    Some(module) => self.give_up(&module, &cause),
                     None => self.state.lock().last_failure = Some(Instant::now()),
                 }
                 None
@@ -197,9 +202,17 @@ impl Warming {
     }
 
     /// Leaves a module cold, with its submodules, and tries the others again.
-    fn give_up(&self, module: String) {
-        let is_within = |name: &&String| format!("{name}.").starts_with(&format!("{module}."));
-        self.state.lock().failed.extend(MODULES.iter().filter(is_within).cloned());
+    fn give_up(&self, module: &str, cause: &StartFailure) {
+        // Once memory is short, the rest of the package would fail one by one, each in a new template.
+        let scope = match cause {
+            StartFailure::Unforkable { obstacle: Obstacle::TooLarge(_), .. } => {
+                module.split('.').next().unwrap_or(module)
+            }
+            _ => module,
+        };
+        let later = MODULES.iter().skip_while(|name| *name != module);
+        let is_within = |name: &&String| format!("{name}.").starts_with(&format!("{scope}."));
+        self.state.lock().failed.extend(later.filter(is_within).cloned());
         self.activity.send_replace(Activity::Due);
     }
 }

@@ -95,13 +95,9 @@ impl Template {
         self.is_alive() && self.fingerprint.is_unchanged() && self.warmed.packages.is_unchanged()
     }
 
-    /// Whether it has imported this well-known module ahead of time.
-    pub fn has_loaded(&self, module: &str) -> bool {
-        self.warmed.modules.iter().any(|loaded| loaded == module)
-    }
-
-    pub fn is_warm(&self) -> bool {
-        !self.warmed.modules.is_empty()
+    /// The well-known modules that it has imported ahead of time.
+    pub fn warm_modules(&self) -> &[String] {
+        &self.warmed.modules
     }
 
     pub fn warm_bytes(&self) -> u64 {

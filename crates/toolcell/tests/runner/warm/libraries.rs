@@ -5,10 +5,37 @@ use super::*;
 const ALL: &str =
     "import pandas, seaborn, sklearn.ensemble, sklearn.cluster, matplotlib.pyplot, openpyxl";
 const THREADS: &str = "import sklearn.cluster, threadpoolctl
-print({pool['num_threads'] for pool in threadpoolctl.threadpool_info()})";
+from concurrent.futures import ThreadPoolExecutor
+pools = threadpoolctl.threadpool_info() + ThreadPoolExecutor().submit(threadpoolctl.threadpool_info).result()
+print({pool['num_threads'] for pool in pools})";
 
 /// An earlier script, a script that imports, and what that prints.
 const CASES: &[(&str, &str, &str)] = &[
+    (
+        "import numpy, multiprocessing",
+        "drawn = multiprocessing.SimpleQueue()
+for _ in range(3): multiprocessing.Process(target=lambda: drawn.put(numpy.random.rand())).start()
+print(len({drawn.get() for _ in range(3)}))",
+        "3",
+    ),
+    (
+        "import importlib, inspect",
+        "from matplotlib import dates; from urllib import request; from PIL import ImageFile; import PIL
+print(inspect.getsource(dates.DateLocator)[:5], importlib.reload(request).__name__, PIL.Image.__name__)
+print(getattr(PIL, 'missing', None)); import matplotlib; matplotlib.missing",
+        "class urllib.request PIL.Image\nNone",
+    ),
+    (
+        "import logging.config; logging.config.dictConfig({'version': 1})",
+        "import matplotlib.font_manager as fonts; print(fonts._log.disabled)",
+        "False",
+    ),
+    (
+        "os.environ['PYTHONTZPATH'] = '/own'",
+        "import zoneinfo, sysconfig
+print(zoneinfo.TZPATH, sysconfig.get_path('purelib', 'posix_user').startswith(os.environ['HOME']))",
+        "('/own',) True",
+    ),
     ("", "print({'numpy', 'pandas', 'sklearn', 'csv', 'tempfile'} & set(sys.modules))", "set()"),
     (
         "",
@@ -115,4 +142,17 @@ async fn the_font_list_is_built_once_also_without_warm_imports() {
         );
         bounded(session.runtime.warmed()).await;
     }
+}
+
+#[tokio::test]
+async fn warming_leaves_no_trace_in_a_preloaded_library() {
+    let cache = tempfile::tempdir().unwrap();
+    let (cache_folder, preload) = (Some(cache.path().into()), vec!["matplotlib".into()]);
+    let runtime =
+        Runtime::new(Settings { warm_imports: true, cache_folder, preload, ..settings() });
+    session(&runtime).ok("import seaborn").await;
+    bounded(runtime.warmed()).await;
+    let script = "import matplotlib, os
+print(matplotlib.get_cachedir().startswith(os.environ['HOME']), 'rocket' in matplotlib.colormaps)";
+    assert_eq!(session(&runtime).ok(script).await, "True False\n");
 }

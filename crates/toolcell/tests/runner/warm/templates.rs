@@ -131,7 +131,7 @@ async fn a_variable_that_cannot_be_applied_later_starts_a_first_script_cold_or_i
     assert_eq!(session(&runtime).ok(script).await, "no\n");
     let late = session(&runtime);
     late.ok("pass").await;
-    assert_contains(&late.run(script).await.stderr, "OPENPYXL_LXML has no effect");
+    assert_contains(&late.run(script).await.stderr, "OPENPYXL_LXML may have no effect");
 
     let env = [("OPENPYXL_LXML".into(), "given".into())].into();
     let given = session(&venv.warm(Settings { env, ..venv.settings() }, "openpyxl").await);

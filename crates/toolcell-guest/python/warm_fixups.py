@@ -1,12 +1,16 @@
 """Applies to each warm module what it would have read from the session at its import.
 
-A row gets the module, and the names of the environment variables that differ from the template's.
+A fix-up gets the module, and the environment variables that differ from the template's, by name.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import functools
 import os
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +29,21 @@ _THREAD_COUNTS = {
 _seaborns_colormaps: dict[str, object] = {}
 
 
+def prepare_template() -> None:
+    """It also undoes what warming has done to a library that `preload` has imported."""
+    with contextlib.suppress(Exception):
+        # Its allocator begins with 4 MiB of huge pages. Taken here, sessions share them.
+        sys.modules["pyarrow"].allocate_buffer(1)
+    with contextlib.suppress(Exception):
+        matplotlib = sys.modules["matplotlib"]
+        for cached in matplotlib.get_configdir, matplotlib.get_cachedir:  # Each keeps its result.
+            cached.__closure__[cached.__code__.co_freevars.index("called")].cell_contents = False
+    with contextlib.suppress(Exception):
+        registered, seaborn = sys.modules["matplotlib"].colormaps._cmaps, sys.modules["seaborn.cm"]
+        for name in [name for name in registered if name in vars(seaborn)]:
+            _seaborns_colormaps[name] = registered.pop(name)
+
+
 def _thread_counts(extension: Any, changed: set[str]) -> None:
     """Takes an extension module, whose handle also finds the libraries that it links to."""
     cores = len(os.sched_getaffinity(0))
@@ -34,7 +53,28 @@ def _thread_counts(extension: Any, changed: set[str]) -> None:
         ):
             given = [os.environ.get(name, "").partition(",")[0].strip() for name in variables]
             count = next((int(text) for text in given if text.isdecimal() and int(text)), cores)
-            set_count(count if function.startswith("omp") else min(count, cores))
+            if function.startswith("omp"):
+                _in_every_thread(functools.partial(set_count, count))
+            else:
+                set_count(min(count, cores))
+
+
+def _in_every_thread(action: Callable[[], object]) -> None:
+    """OpenMP keeps a thread count for each thread."""
+    thread: Any = threading.Thread
+    run = thread._bootstrap_inner
+    thread._bootstrap_inner = lambda self: (action(), run(self))
+    action()
+
+
+def _new_seed(random: Any, _: set[str]) -> None:
+    """Each worker of a process pool that is the first to import it must get numbers of its own."""
+    random.seed()
+
+
+def _time_zone_path(zoneinfo: Any, changed: set[str]) -> None:
+    if "PYTHONTZPATH" in changed:
+        zoneinfo.reset_tzpath()
 
 
 def _temporary_folder(tempfile: Any, _: set[str]) -> None:
@@ -62,11 +102,6 @@ def _sklearn_config(config: Any, changed: set[str]) -> None:
 
 
 def _matplotlib_config(matplotlib: Any, _: set[str]) -> None:
-    registry = matplotlib.colormaps
-    for name in [name for name in registry._cmaps if name not in registry._builtin_cmaps]:
-        _seaborns_colormaps[name] = registry._cmaps.pop(name)
-    for cached in matplotlib.get_configdir, matplotlib.get_cachedir:  # Each keeps its first result.
-        cached.__closure__[cached.__code__.co_freevars.index("called")].cell_contents = False
     if not (file := matplotlib.matplotlib_fname()).startswith(matplotlib.get_data_path()):
         dict.update(matplotlib.rcParamsOrig, dict.items(matplotlib._rc_params_in_file(file)))
     dict.update(matplotlib.rcParams, dict.items(matplotlib.rcParamsOrig))
@@ -101,9 +136,11 @@ def _colormaps(module: Any, _: set[str]) -> None:
 
 
 #: They are applied in this order.
-ROWS: dict[str, Callable[[Any, set[str]], None]] = {
+AT_IMPORT: dict[str, Callable[[Any, set[str]], None]] = {
     "tempfile": _temporary_folder,
     "multiprocessing.process": _authentication_key,
+    "zoneinfo": _time_zone_path,
+    "numpy.random": _new_seed,
     "numpy._core._multiarray_umath": _thread_counts,
     "numpy.core._multiarray_umath": _thread_counts,
     "scipy.linalg._fblas": _thread_counts,
