@@ -96,12 +96,10 @@ def enter(workspace: bytes, scratch: bytes) -> None:
         os.environb.setdefault(name, scratch)
     if tempfile := sys.modules.get("tempfile"):
         vars(tempfile)["tempdir"] = None
-    # Unlike `random`, it has no fork hook. A warm library can use it before a script imports it.
-    hidden = sys.modules.get(f"{PACKAGE}.warm")
-    if numpy_random := sys.modules.get("numpy.random") or (
-        hidden and hidden.loaded("numpy.random")
-    ):
-        numpy_random.seed()
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()  # Unlike `random`, it has no fork hook.
+    if warm_modules := sys.modules.get(f"{PACKAGE}.warm"):
+        warm_modules.enter()
     _renumber_main_thread()
     script.enter(os.fsdecode(workspace))
 

@@ -22,6 +22,8 @@ from . import native, warm_fixups
 
 #: What the import of a module did beside making that module, such as adding a warning filter.
 effects: list[tuple[str, Callable[[], object]]] = []
+#: Stands for the module in an effect that belongs to no hidden one.
+AT_START = ""
 
 _modules: dict[str, Any] = {}
 _packed_needs = b""
@@ -80,9 +82,13 @@ def _hidden() -> dict[str, str]:
     return marshal.loads(_packed_needs)  # type: ignore[no-any-return]
 
 
-def loaded(name: str) -> Any:
-    """The template's module of this name, whether or not the session has imported it."""
-    return _modules.get(name)
+def enter() -> None:
+    """Makes a new fork of the template a session of its own."""
+    for name, effect in effects:
+        if name == AT_START:
+            effect()
+    if numpy_random := _modules.get("numpy.random"):
+        numpy_random.seed()  # Another warm library can draw from it while it is still hidden.
 
 
 class _Finder:
@@ -175,7 +181,7 @@ def _replay(revealed: set[str]) -> None:
     for package, variable in native.fixed_variables():
         if variable in changed and package in revealed:
             print(
-                f"{variable} may have no effect, as {package} was loaded before this session began. "
+                f"{variable} may have no effect, as {package} was loaded ahead of time. "
                 "Set it in the first script of a new session.",
                 file=sys.stderr,
             )

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from . import calls, failure, native, warm, warm_fixups  # noqa: F401 (Every session is to have these.)
+from . import PACKAGE, calls, failure, native, warm, warm_fixups  # noqa: F401 (Every session is to have these.)
 
 _machinery: Any = sys.modules["_frozen_importlib"]
 _visible = set(sys.modules)
@@ -183,10 +183,11 @@ def finish() -> None:
         if (package := name.rpartition(".")[0]) and package in sys.modules.keys() - _visible:
             _needs.setdefault(package, []).append(name)
             _needs.setdefault(name, []).append(package)
-    for name, needed in _needs.items():
+    for needed in _needs.values():
         needed[:] = [each for each in set(needed) if each in _needs]
-        if name in sys.modules:
-            _note_paths(name, sys.modules[name])
+    for name, module in list(sys.modules.items()):
+        if not name.startswith(PACKAGE):
+            _note_paths(name if name in _needs else warm.AT_START, module)
     warm_fixups.prepare_template()
     warm.hide(_needs, _late, _installation)
     _blank_modules.clear()

@@ -99,7 +99,8 @@ async fn warm_runtime(cache: &TempDir) -> Runtime {
 #[tokio::test]
 async fn only_time_tells_a_warm_session_from_a_cold_one() {
     let cache = tempfile::tempdir().unwrap();
-    let (warm, cold) = (warm_runtime(&cache).await, Runtime::new(settings()));
+    let warm = warm_runtime(&cache).await;
+    let cold = Runtime::new(Settings { warm_imports: false, ..warm.settings().clone() });
     let count_imports = "import sys; loaded = []
 sys.addaudithook(lambda event, arguments: event == 'exec' and loaded.append(arguments))";
     let executed = session(&warm).ok(&format!("{count_imports}\n{ALL}\nprint(len(loaded))")).await;

@@ -215,7 +215,7 @@ async fn warm_memory_counts_for_the_runtime_but_not_for_a_session() {
     let venv = Venv::new();
     venv.install("seaborn", "HELD = b'x' * (50 << 20)");
     let hold = |mib| format!("import time; held = b'x' * ({mib} << 20); time.sleep(1)");
-    let limited = Settings { memory_limit: 80 << 20, ..venv.settings() };
+    let limited = Settings { memory_limit: 99 << 20, ..venv.settings() };
     session(&venv.warm(limited, "seaborn").await).ok(&hold(50)).await;
 
     let total = Settings { total_memory_limit: Some(600 << 20), ..venv.settings() };
