@@ -55,6 +55,7 @@ def threads() -> tuple[int, tuple[tuple[int, str], ...]]:
         if not thread.daemon
         and thread.native_id not in _seen_threads
         and not thread.name.startswith("asyncio_")
+        and not (isinstance(thread, threading.Timer) and thread.finished.is_set())  # Cancelled.
         and (frame := frames.get(thread.ident))
         and frame.f_code.co_name != "_worker"  # A pool's idle thread.
     ]
