@@ -149,10 +149,11 @@ def _plain(unknown: Any) -> object:
     raise TypeError(f"JSON cannot hold a {type(unknown).__name__}")
 
 
-def _json(value: object) -> str:
-    import pydantic_core
+@functools.cache
+def _encoder() -> Callable[[object], bytes]:
+    import pydantic_core  # It takes longer to import than all the rest.
 
-    return pydantic_core.to_json(value, fallback=_plain).decode()
+    return functools.partial(pydantic_core.to_json, fallback=_plain)
 
 
 def answer(value: object) -> Answer:
@@ -163,8 +164,8 @@ def answer(value: object) -> Answer:
         value = ToolReply(media=[value])
     try:
         if not isinstance(value, ToolReply):
-            return _json(value), "ok", None, []
-        structured = None if value.structured is None else _json(value.structured)
+            return _encoder()(value).decode(), "ok", None, []
+        structured = None if value.structured is None else _encoder()(value.structured).decode()
         return value.text, "ok", structured, [(part.mime_type, part.data) for part in value.media]
     except Exception as error:
         return unanswered(str(error))

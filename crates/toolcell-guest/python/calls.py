@@ -26,7 +26,8 @@ _LEFT_BEHIND = (
 # It keeps another thread from reading an answer before its future is known.
 _lock = _thread.RLock()
 _waiting: dict[int, Future[native.Answer]] = {}
-_watching: weakref.WeakSet[AbstractEventLoop] = weakref.WeakSet()
+# A `WeakSet` would run Python code at each call's lookup.
+_watching: set[weakref.ref[AbstractEventLoop]] = set()
 
 
 def call(tool: str, values: dict[str, Any]) -> Awaitable[ToolResult]:
@@ -53,10 +54,10 @@ async def _exchange(begin: Callable[..., int | None], *request: object) -> ToolR
                 raise ToolError(_LEFT_BEHIND)
             _waiting[call] = future
         del request
-        if loop not in _watching:
-            _watching.add(loop)
+        if weakref.ref(loop) not in _watching:
+            _watching.add(weakref.ref(loop, _watching.discard))
             loop.add_reader(_CHANNEL, _read, loop)
-        if isinstance(loop, BaseSelectorEventLoop):
+        if isinstance(loop, BaseSelectorEventLoop) and not loop._ready:  # type: ignore[attr-defined]
             _wait_in_place(loop, future)
         _, exception, text, structured, media = await future
     except BaseException:
@@ -91,7 +92,7 @@ def _wait_in_place(loop: Any, future: Future[native.Answer]) -> None:
 def _read(loop: AbstractEventLoop) -> None:
     with _lock:
         if (answers := native.answers()) is None:  # What comes now is for the main thread.
-            _watching.discard(loop)
+            _watching.discard(weakref.ref(loop))
             loop.remove_reader(_CHANNEL)
         for answer in answers or ():
             if future := _waiting.pop(answer[0], None):

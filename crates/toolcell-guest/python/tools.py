@@ -97,10 +97,12 @@ def _tool_maker() -> Any:
     def make(name: str, parameters: tuple[str, ...]) -> Function:
         async def tool(*positional: Any, **keywords: Any) -> ToolResult:
             nonlocal calls
-            if len(positional) == 1 and isinstance(positional[0], dict):
+            if not positional:
+                arguments, keywords = keywords, {}
+            elif len(positional) == 1 and isinstance(positional[0], dict):
                 arguments = positional[0]
             elif len(positional) <= len(parameters):
-                arguments = dict(zip(parameters, positional, strict=False))
+                arguments = dict(zip(parameters, positional))  # noqa: B905 (`strict` is slow.)
             else:
                 signature = str(tool.__doc__).partition("\n")[0]
                 raise TypeError(f"too many positional arguments for {signature}")
