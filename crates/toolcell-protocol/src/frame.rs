@@ -55,6 +55,17 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     postcard::to_io(message, frame).expect("it is plain data")
 }
 
+/// A frame up to its message's final text, for a sender that then writes the text without copying it.
+/// In `message` that text must be empty, and `length` is its true one.
+pub fn encode_head(message: &impl Serialize, length: usize) -> Vec<u8> {
+    let mut head = encode(message);
+    assert_eq!(head.pop(), Some(0), "the message ends with an empty text");
+    let mut head = postcard::to_io(&length, head).expect("it is plain data");
+    let total = u32::try_from(head.len() - HEADER + length).expect("it is under 4 GiB");
+    head[MARK.len()..HEADER].copy_from_slice(&total.to_le_bytes());
+    head
+}
+
 fn announced_length(inbox: &[u8]) -> Option<usize> {
     Some(inbox.get(MARK.len()..HEADER)?.get_u32_le() as usize)
 }
@@ -120,6 +131,14 @@ mod tests {
             }
             let received = frames.iter().map(|frame| frame.decode::<FromInterpreter>().unwrap());
             assert!(received.eq(sent.clone()) && inbox.is_empty());
+        }
+    }
+
+    #[test]
+    fn a_head_and_its_text_make_the_same_frame() {
+        for text in ["", "é", &"x".repeat(70_000)] {
+            let head = encode_head(&(7u8, ""), text.len());
+            assert_eq!([&head, text.as_bytes()].concat(), encode(&(7u8, text)));
         }
     }
 

@@ -10,5 +10,5 @@ mod frame;
 pub mod libraries;
 mod messages;
 
-pub use frame::{Frame, FrameError, encode, missing_bytes};
+pub use frame::{Frame, FrameError, encode, encode_head, missing_bytes};
 pub use messages::*;

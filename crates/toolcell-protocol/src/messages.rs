@@ -184,10 +184,11 @@ pub struct Answer<'a> {
     pub call: CallId,
     /// `None` if the call succeeded.
     pub error: Option<CallError>,
-    pub text: &'a str,
     /// JSON.
     pub structured: Option<&'a str>,
     pub media: Vec<Media<'a>>,
+    /// It is last, so that a long one can be sent from where it is: see [`encode_head`](crate::encode_head).
+    pub text: &'a str,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

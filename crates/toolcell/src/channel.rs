@@ -16,10 +16,13 @@ use rustix::net::{
 use serde::Serialize;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use toolcell_protocol::{Answer, Frame, ToInterpreter, encode};
+use toolcell_protocol::{Answer, Frame, ToInterpreter, encode, encode_head};
 
 use crate::cause::ChannelError;
 use crate::reactor;
+
+/// A text of fewer bytes is quicker to copy into its frame than to write apart.
+const SHORT_TEXT: usize = 4096;
 
 /// The part of a frame that is still to be written.
 struct Outgoing {
@@ -77,8 +80,15 @@ impl Channel {
         self.outbox.push_back(Outgoing { bytes, descriptors, is_answer: false });
     }
 
-    pub fn send_answer(&mut self, answer: Answer) {
-        let bytes = encode(&ToInterpreter::Answer(answer)).into();
+    /// Queues an answer with this `text` in place of its own, which must be empty.
+    pub fn send_answer(&mut self, answer: Answer, text: String) {
+        let mut last = encode_head(&ToInterpreter::Answer(answer), text.len());
+        if text.len() < SHORT_TEXT {
+            last.extend(text.as_bytes());
+        } else {
+            self.send_bytes(std::mem::replace(&mut last, text.into()).into(), Vec::new());
+        }
+        let bytes = last.into();
         self.outbox.push_back(Outgoing { bytes, descriptors: Vec::new(), is_answer: true });
     }
 

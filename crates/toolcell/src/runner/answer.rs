@@ -143,13 +143,8 @@ pub fn send(channel: &mut Channel, call: CallId, answered: Answered, settings: &
             settings.name(Setting::ReplyLimit)
         );
         let error = Some(CallError::ToolError);
-        return channel.send_answer(Answer {
-            call,
-            error,
-            text: &refusal,
-            structured: None,
-            media: Vec::new(),
-        });
+        let answer = Answer { call, error, structured: None, media: Vec::new(), text: "" };
+        return channel.send_answer(answer, refusal);
     }
     if text.is_empty() {
         let label = |part: &Media| format!("[{}, {} bytes]", part.mime_type, part.data.len());
@@ -166,5 +161,5 @@ pub fn send(channel: &mut Channel, call: CallId, answered: Answered, settings: &
         data: &part.data,
     });
     let (error, structured) = (answered.error, structured.as_deref());
-    channel.send_answer(Answer { call, error, text: &text, structured, media: media.collect() });
+    channel.send_answer(Answer { call, error, structured, media: media.collect(), text: "" }, text);
 }
