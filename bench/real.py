@@ -18,11 +18,10 @@ from pathlib import Path
 from typing import Any
 
 from figures import descendants, descendants_memory, show
-from floor import Floor
 from rows import Row
-from subjects import BENCH, Gateway, Ipykernel, Monty, Package, Subject
+from subjects import BENCH, ForkAlone, Gateway, Ipykernel, Monty, Package, Subject
 
-COLUMNS = "Python", "Gateway", "Floor", "ipykernel", "Monty"
+COLUMNS = "Python", "Gateway", "Fork alone", "ipykernel", "Monty"
 ANALYSIS = [
     "import numpy as np, pandas as pd\n"
     "frame = pd.DataFrame(np.random.rand(1000, 4), columns=list('abcd'))\nprint(frame.describe())",
@@ -158,9 +157,9 @@ async def small_scripts(kernel: Subject, libraries: list[str], rollback: bool, c
         await idle()
     async with (
         opened(Package, rollback=rollback) as package,
-        opened(Floor, rollback=rollback, preload=libraries) as floor,
+        opened(ForkAlone, rollback=rollback, preload=libraries) as floor,
     ):
-        subjects = {"Python": package, "Floor": floor, "ipykernel": kernel}
+        subjects = {"Python": package, "Fork alone": floor, "ipykernel": kernel}
         sessions = {subject: await subject.session() for subject in subjects.values()}
         for subject, session in sessions.items():
             await subject.run(session, ANALYSIS[0])

@@ -234,6 +234,28 @@ class Ipykernel(Subject):
         return abort
 
 
+class ForkAlone(Subject):
+    """The host of `forks.py`."""
+
+    async def session(self) -> Any:
+        command = [
+            sys.executable,
+            str(BENCH / "forks.py"),
+            str(self.row.rollback),
+            *self.row.preload,
+        ]
+        process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        return self.stack.enter_context(process)
+
+    async def run(self, session: Any, code: str) -> str:
+        print(json.dumps(code), file=session.stdin, flush=True)
+        printed = "".join(itertools.takewhile(str.strip, session.stdout))
+        assert printed
+        return printed
+
+
 class Fresh(Subject):
     """A new `python3` for each script. The cold start's peer imports what any runner needs."""
 
