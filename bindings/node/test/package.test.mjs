@@ -104,3 +104,12 @@ test("the installed tarball", async (t) => {
     assert(output.endsWith("Two are.\n"));
   });
 });
+
+test("the manifest for git URLs agrees with the package's own", () => {
+  const read = (path) => JSON.parse(readFileSync(inRepository(path), "utf8"));
+  const [root, own] = [read("package.json"), read("bindings/node/package.json")];
+  for (const key of ["name", "version", "license", "os", "engines"]) {
+    assert.deepEqual(root[key], own[key]);
+  }
+  for (const key of ["main", "types"]) assert.equal(root[key], `bindings/node/${own[key]}`);
+});
