@@ -10,20 +10,16 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use tokio::time::Sleep;
-use toolcell_protocol::{
-    Done, Frame, FrameError, FromInterpreter, SMALL_FRAME_LIMIT, ToInterpreter,
-};
+use toolcell_protocol::{Done, Frame, FromInterpreter, ToInterpreter};
 
-use super::answer::Request;
 use super::calls::Calls;
 use super::hints::hints;
-use super::options::WakeRequest;
 use super::output::Pipe;
 use super::record::Record;
+use super::running::RunningScript;
 use super::sampler::Sampler;
 use super::{Execs, Shared};
 use crate::cause::{ChannelError, Death, Limit};
-use crate::channel::Channel;
 use crate::lifecycle::{Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Verdict};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Message};
@@ -42,49 +38,6 @@ enum Slot {
     /// interpreter too.
     Busy(BoxFuture<'static, Result<(Box<Interpreter>, Fallback), JobError>>),
     Live(Box<Interpreter>),
-}
-
-struct RunningScript {
-    id: ExecId,
-    record: Record,
-    calls: Calls,
-    sent: Instant,
-    is_paused: bool,
-    done: Option<Done>,
-}
-
-impl RunningScript {
-    /// Acts on a message from the running script. Returns the `Done` message when that arrives.
-    fn receive(
-        &mut self,
-        message: FromInterpreter,
-        size: usize,
-        channel: &mut Channel,
-    ) -> Result<Option<Box<Done>>, ChannelError> {
-        match message {
-            FromInterpreter::Call { call, tool, arguments } => {
-                self.calls.call(call, tool, arguments, size, channel)?
-            }
-            FromInterpreter::Image(data) => self.record.images.add(data)?,
-            _ if size > SMALL_FRAME_LIMIT => return Err(FrameError::TooLong(size).into()),
-            FromInterpreter::Search { call, query } => {
-                self.calls.request(call, Request::Search(query.into()), size, channel)?
-            }
-            FromInterpreter::Wake { call, line, payload } => {
-                let payload = serde_json::from_str(payload).map_err(|_| FrameError::Malformed)?;
-                self.calls.request(
-                    call,
-                    Request::Wake(WakeRequest { line, payload }),
-                    size,
-                    channel,
-                )?
-            }
-            FromInterpreter::Cancel(call) => self.calls.cancel(call, channel),
-            FromInterpreter::Done(done) if done.script == self.id => return Ok(Some(done)),
-            _ => return Err(ChannelError::OutOfTurn),
-        }
-        Ok(None)
-    }
 }
 
 pub struct Driver {

@@ -11,6 +11,7 @@ mod options;
 mod output;
 mod plain_text;
 mod record;
+mod running;
 mod sampler;
 mod tool_wait;
 
