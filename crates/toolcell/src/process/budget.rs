@@ -13,6 +13,9 @@ use crate::linux::usage::available_memory;
 const RECENT: Duration = Duration::from_secs(1);
 /// The least increase, in bytes, that counts as growth. Smaller changes are noise.
 const GROWTH: u64 = 256 << 10;
+/// How much a runner may add while the total is only slightly over the limit. Any script copies pages
+/// and may import a module, so without this a full runtime would even stop one that frees memory.
+const ALLOWANCE: u64 = 8 << 20;
 /// An idle session is stopped only when the total is over the limit by more than
 /// `limit / IDLE_SLACK`, because it loses all its variables. Without the slack, a more exact
 /// measurement could cost a session its variables just after a script had been stopped.
@@ -49,6 +52,9 @@ struct Account {
     /// The baseline for growth: the usage when the script began or, for an idle interpreter, when
     /// the total was last within the limit.
     before: Usage,
+    /// The baseline for `ALLOWANCE`: the usage when the total was last within the limit, or when a
+    /// script was last rolled back.
+    fitting: Usage,
     measured_exactly: Option<Instant>,
     grew: Option<Instant>,
     /// The resident memory at the time `grew`, or the lowest value since. Growth is measured from
@@ -82,6 +88,14 @@ impl Account {
     fn growth(&self) -> u64 {
         let resident = self.held.resident.saturating_sub(self.before.resident);
         resident.max(self.held.bytes().saturating_sub(self.before.bytes())).min(self.held.bytes())
+    }
+
+    fn is_worth_stopping(&self, is_far_over: bool) -> bool {
+        if !self.is_running {
+            return is_far_over;
+        }
+        self.growth() >= GROWTH
+            && (is_far_over || self.held.bytes() > self.fitting.bytes() + ALLOWANCE)
     }
 
     /// A running script is rolled back, which frees only what it has added.
@@ -142,9 +156,7 @@ impl Ledger {
         while let Some((.., key)) = ranked.pop().filter(|_| self.total > limit) {
             let is_far_over = self.total - limit > limit / IDLE_SLACK;
             self.update(key, |account| {
-                let is_worth_stopping =
-                    if account.is_running { account.growth() >= GROWTH } else { is_far_over };
-                if is_worth_stopping {
+                if account.is_worth_stopping(is_far_over) {
                     account.must_stop = true;
                     account.driver.take().into_iter().for_each(Waker::wake);
                 }
@@ -170,6 +182,7 @@ impl Budget {
         ledger.accounts.insert(key, Account::default());
         ledger.update(key, |account| {
             (account.held, account.before, account.growth_baseline) = (held, held, held.resident);
+            account.fitting = held;
         });
         key
     }
@@ -264,7 +277,9 @@ impl Budget {
     pub fn record_exact(&self, key: Key, held: Usage) {
         self.change(key, |account| {
             if !account.is_running {
-                account.before.correction = held.correction; // A remeasurement is not growth.
+                // A remeasurement is not growth.
+                account.before.correction = held.correction;
+                account.fitting.correction = held.correction;
             }
             account.hold(held);
             account.measured_exactly = Some(Instant::now());
@@ -278,8 +293,11 @@ impl Budget {
         ledger.update(key, change);
         if ledger.total > self.limit {
             ledger.choose(self.limit, Instant::now());
-        } else if let Some(idle) = ledger.accounts.get_mut(&key).filter(|it| !it.is_running) {
-            idle.before = idle.held;
+        } else if let Some(account) = ledger.accounts.get_mut(&key) {
+            account.fitting = account.held;
+            if !account.is_running {
+                account.before = account.held;
+            }
         }
     }
 }
@@ -295,9 +313,9 @@ mod tests {
         for (key, &(is_running, before, held, since)) in (0..).zip(accounts) {
             let [before, held] = [before, held].map(|n| Usage { resident: n << 20, correction: 0 });
             let grew = Some(now - Duration::from_secs(since));
-            ledger
-                .accounts
-                .insert(key, Account { is_running, before, held, grew, ..Account::default() });
+            let fitting = before;
+            let account = Account { is_running, before, fitting, held, grew, ..Account::default() };
+            ledger.accounts.insert(key, account);
             ledger.total += held.bytes();
             ledger.resident += held.resident;
         }
@@ -319,5 +337,7 @@ mod tests {
         assert_eq!(chosen(550, &[idle, (false, 110, 110, 0)]), [1], "a thread grows");
         assert!(chosen(600, &[idle, (false, 110, 110, 9)]).is_empty());
         assert_eq!(chosen(600, &[idle, (false, 110, 110, 9), (true, 50, 50, 0)]), [0]);
+        assert!(chosen(550, &[idle, (true, 50, 57, 0)]).is_empty(), "it is within the allowance");
+        assert_eq!(chosen(550, &[idle, (true, 50, 59, 0)]), [1]);
     }
 }

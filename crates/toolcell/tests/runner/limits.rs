@@ -63,10 +63,13 @@ async fn a_session_that_grows_through_many_short_scripts_loses_only_the_last() {
     growing.ok("held = []").await;
     while growing.run("held.append(b'x' * (600 << 10))").await.state == Kept {
         steps += 1;
-        assert!(steps < 100);
+        assert!(steps < 120);
     }
-    assert_eq!(growing.number("held.pop() and len(held) + 1").await, steps);
-    assert_ending(&idle.run("len(held)").await, Finished, 0, false, Kept);
+    // The runtime is full now. A script that needs a little room, as one that frees memory may,
+    // must still run.
+    let needs_room = "room = b'x' * (2 << 20)\n";
+    assert_eq!(growing.ok(&format!("{needs_room}print(len(held))")).await, format!("{steps}\n"));
+    assert_ending(&idle.run(needs_room).await, Finished, 0, false, Kept);
 }
 
 #[tokio::test]
