@@ -73,7 +73,8 @@ async def play(subject: Subject, cells: list[str], pause: float = 0) -> float:
     """The milliseconds of a new session that runs these cells, with its start but no pauses."""
     began = time.perf_counter()
     session = await subject.session()
-    taken = time.perf_counter() - began
+    # The floor has no template, so its start would count its imports.
+    taken = 0 if isinstance(subject, ForkAlone) else time.perf_counter() - began
     for cell in cells:
         began = time.perf_counter()
         await subject.run(session, cell)
@@ -137,14 +138,16 @@ async def notebooks(kernel: Subject, folder: Path) -> None:
     books = [re.split(r"(?m)^# %%.*\n", file.read_text()) for file in sorted(folder.glob("*.py"))]
     books = [[cell for cell in cells if cell.strip()] for cells in books]
     name = f"{len(books)} notebooks, {sum(map(len, books))} cells"
-    async with opened(Package) as package:
+    imported = re.findall(r"(?m)^(?:from|import) ([\w.]+)(?:$| as | import )", "".join(map("".join, books)))
+    async with opened(Package) as package, opened(ForkAlone, preload=imported) as floor:
         for cells in books:
             await play(package, cells)
         await idle()
+        subjects = {"Python": package, "Fork alone": floor, "ipykernel": kernel}
         for pause, how in (0.05, "paced by 50 ms"), (0, "back to back"):
-            totals = {"Python": 0.0, "ipykernel": 0.0}
+            totals = dict.fromkeys(subjects, 0.0)
             for cells in books:
-                for column, subject in ("Python", package), ("ipykernel", kernel):
+                for column, subject in subjects.items():
                     await asyncio.sleep(0.1)
                     totals[column] += await play(subject, cells, pause) / 1000
             print_row(f"{name}, {how}, s", totals)

@@ -247,12 +247,13 @@ class ForkAlone(Subject):
         process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
-        return self.stack.enter_context(process)
+        await self.run(self.stack.enter_context(process), "pass")
+        return process
 
     async def run(self, session: Any, code: str) -> str:
         print(json.dumps(code), file=session.stdin, flush=True)
-        printed = "".join(itertools.takewhile(str.strip, session.stdout))
-        assert printed
+        printed = "".join(itertools.takewhile(".\n".__ne__, session.stdout))
+        assert session.poll() is None
         return printed
 
 

@@ -46,3 +46,37 @@ clean.name.str.contains("o")
 clean.rename(columns=str.upper)
 # %%
 clean.to_dict("records")
+# %%
+raw.columns
+# %%
+raw.memory_usage(deep=True)
+# %%
+raw.name.value_counts(dropna=False)
+# %%
+raw.rain.ffill().head()
+# %%
+raw.rain.isna().mean()
+# %%
+raw.groupby("name").rain.count()
+# %%
+raw.name.replace({"Bodø": "Bodo"}).unique()
+# %%
+raw.name.str[:2].head()
+# %%
+raw.name.str.split("e").head()
+# %%
+raw.rain.clip(upper=10).max()
+# %%
+raw.convert_dtypes().dtypes
+# %%
+raw.iloc[3:6]
+# %%
+raw.loc[raw.rain.between(5, 10), "name"].head()
+# %%
+clean["wet"] = clean.rain.map(lambda rain: rain > 5)
+# %%
+clean.sort_values(["wet", "name"])
+# %%
+clean.to_csv("clean.csv", index=False)
+# %%
+pd.read_csv("clean.csv")

@@ -37,3 +37,35 @@ pd.crosstab(joined.town, joined["size"])
 joined.groupby("town").total.transform("mean").head()
 # %%
 joined.total.quantile([0.1, 0.5, 0.9])
+# %%
+orders.shop.nunique()
+# %%
+orders.shop.isin(shops.shop).mean()
+# %%
+shops.merge(orders, how="outer").shape
+# %%
+targets = pd.Series([9000, 12000, 15000], index=list("ABF"))
+# %%
+by_town - targets
+# %%
+by_town.sub(targets, fill_value=0)
+# %%
+by_town.index.intersection(targets.index)
+# %%
+by_town.reindex(list("EDCF"))
+# %%
+targets.combine_first(by_town)
+# %%
+orders.shop.map(shops.set_index("shop").town).head()
+# %%
+joined.groupby("town").filter(lambda town: len(town) > 300).shape
+# %%
+joined.groupby("town").agg(orders=("total", "size"), largest=("total", "max"))
+# %%
+joined.loc[joined.groupby("town").total.idxmax()]
+# %%
+orders.sort_values("total").drop_duplicates("shop", keep="last").head()
+# %%
+pd.concat({"first": orders.head(2), "last": orders.tail(2)})
+# %%
+joined.drop(columns="_merge").tail()

@@ -40,3 +40,35 @@ requests.assign(slow=requests.ms > 500).groupby("page").slow.mean()
 requests.to_json("requests.json", orient="records")
 # %%
 pd.read_json("requests.json").equals(requests)
+# %%
+lines.str.len().max()
+# %%
+lines.str.startswith("GET").all()
+# %%
+lines.str.count("/").unique()
+# %%
+lines.str.split(expand=True).head()
+# %%
+lines[lines.str.contains(" 404 ")].head(3)
+# %%
+lines.str.replace(r"\d+", "N", regex=True).value_counts()
+# %%
+requests.ms.describe()
+# %%
+requests.ms.rolling(50).median().max()
+# %%
+(requests.status // 100).value_counts()
+# %%
+pd.crosstab(requests.page, requests.status, normalize="index")
+# %%
+requests.status.ne(requests.status.shift()).cumsum().value_counts().max()
+# %%
+requests.groupby("page").cumcount().tail()
+# %%
+requests.groupby("page").head(1)
+# %%
+errors.ms.mean() - requests.ms.mean()
+# %%
+errors.page.mode()
+# %%
+errors.head(3).to_dict("records")

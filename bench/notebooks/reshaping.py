@@ -41,3 +41,35 @@ costs.eval("total = rent + wages + power").head()
 costs.where(costs > 50)
 # %%
 costs.rank().corr()
+# %%
+costs.index.names
+# %%
+costs.index.get_level_values("quarter")
+# %%
+costs.loc[(2025, "Q3"), "rent"]
+# %%
+costs.loc[pd.IndexSlice[:, ["Q1", "Q4"]], :]
+# %%
+costs.droplevel("year").head(3)
+# %%
+costs.unstack(0).columns
+# %%
+costs.rent.unstack()
+# %%
+costs.diff().head(3)
+# %%
+costs.sub(costs.iloc[0])
+# %%
+costs.div(costs.sum(axis=1), axis=0).round(2)
+# %%
+costs.idxmax(axis=1)
+# %%
+long.set_index(["kind", "year"]).sort_index().head()
+# %%
+long.pivot(index=["year", "quarter"], columns="kind", values="value")
+# %%
+long.groupby("kind").value.apply(list)
+# %%
+costs.add_prefix("cost_").columns
+# %%
+costs.to_numpy().sum()

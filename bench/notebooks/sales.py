@@ -51,3 +51,37 @@ monthly.plot(title="Revenue by month")
 plt.show()
 # %%
 monthly.to_csv("monthly.csv")
+# %%
+sales.columns
+# %%
+sales.day.min(), sales.day.max()
+# %%
+sales.day.dt.day_name().value_counts()
+# %%
+sales.groupby(sales.day.dt.quarter).units.sum()
+# %%
+north = sales[sales.region == "north"]
+# %%
+north.revenue.median()
+# %%
+north.sort_values("day").head()
+# %%
+sales.units.value_counts().sort_index()
+# %%
+sales[["units", "price", "revenue"]].corr()
+# %%
+np.average(sales.price, weights=sales.units)
+# %%
+(sales.revenue.sort_values(ascending=False).cumsum() < 0.8 * sales.revenue.sum()).mean()
+# %%
+monthly.sum(axis=1).idxmin()
+# %%
+monthly.cumsum().iloc[-1]
+# %%
+monthly.rank(axis=1).mean()
+# %%
+monthly.std() / monthly.mean()
+# %%
+sales.sample(3, random_state=0)
+# %%
+sales.groupby("region").price.quantile([0.25, 0.75]).unstack()

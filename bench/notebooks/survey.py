@@ -41,3 +41,38 @@ pd.qcut(answers.score, 4).value_counts()
 answers.sort_values("score").tail(3)
 # %%
 answers.team.astype("category").cat.codes.head()
+# %%
+answers.shape
+# %%
+answers.dtypes
+# %%
+answers.score.agg(["mean", "median", "skew"])
+# %%
+answers.years.value_counts().head()
+# %%
+answers.groupby("team").senior.mean()
+# %%
+table = pd.crosstab(answers.team, answers.senior)
+# %%
+table
+# %%
+stats.chi2_contingency(table).pvalue
+# %%
+stats.spearmanr(answers.years, answers.score).statistic
+# %%
+stats.sem(answers.score)
+# %%
+answers["z"] = stats.zscore(answers.score)
+# %%
+answers[answers.z.abs() > 2.5]
+# %%
+answers.groupby("team").score.rank(pct=True).head()
+# %%
+answers.pivot_table("score", pd.cut(answers.years, 4), "team")
+# %%
+(answers.score >= 9).mean() - (answers.score <= 6).mean()
+# %%
+sns.histplot(answers, x="score")
+plt.show()
+# %%
+answers.describe(include="all")

@@ -39,3 +39,37 @@ plt.show()
 load.ewm(span=24).mean().iloc[-1]
 # %%
 daily.to_period("W").index[:3]
+# %%
+load.index[-1] - load.index[0]
+# %%
+load.between_time("08:00", "10:00").head()
+# %%
+load["2024-06"].describe()
+# %%
+daily.index.day_name()[:3]
+# %%
+daily[daily.index.dayofweek >= 5].mean()
+# %%
+daily.asfreq("W").head()
+# %%
+daily.resample("12h").interpolate().head()
+# %%
+daily.pct_change().std()
+# %%
+daily.expanding().max().tail(2)
+# %%
+load.autocorr(24)
+# %%
+load.nlargest(3)
+# %%
+pd.to_datetime("4 July 2024") + pd.offsets.BDay(3)
+# %%
+pd.timedelta_range(0, periods=4, freq="90min")
+# %%
+pd.period_range("2024-01", periods=3, freq="M")
+# %%
+daily.index.strftime("%d %b")[:3]
+# %%
+load.groupby([load.index.quarter, load.index.hour < 12]).mean().unstack()
+# %%
+daily.to_frame("load").reset_index().tail()

@@ -15,7 +15,7 @@ import marshal
 import os
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder
 from typing import Any
 
 from . import native, warm_fixups
@@ -100,7 +100,7 @@ class _Finder:
         package = name.rpartition(".")[0]
         if package in _modules and sys.modules.get(package) is not _modules[package]:
             return None
-        if not spec or (not package and _is_shadowed(name)):
+        if not spec or (not package and (_is_shadowed(name) or _is_better_cold(name))):
             return None
         spec = copy.copy(spec)
         spec.name, spec.loader = name, _Loader(name, spec.loader)
@@ -132,6 +132,21 @@ def _is_shadowed(name: str) -> bool:
     if not (spec and spec.has_location):
         return False
     return bool(getattr(PathFinder.find_spec(name), "origin", None) != spec.origin)
+
+
+def _unapplied_variables() -> list[tuple[str, str]]:
+    """The variables that scripts have changed and that a package has read already, each with it."""
+    fixed = native.fixed_variables()
+    return [(it, name) for it, name in fixed if os.environ.get(name) != _environment.get(name)]
+
+
+def _is_better_cold(package: str) -> bool:
+    """Only a second import applies such a variable, and native code cannot be imported twice."""
+    return package in dict(_unapplied_variables()) and not any(
+        isinstance(getattr(module, "__loader__", None), ExtensionFileLoader)
+        for name, module in _modules.items()
+        if name.partition(".")[0] == package
+    )
 
 
 def _reveal(wanted: str) -> set[str]:
@@ -178,8 +193,8 @@ def _replay(revealed: set[str]) -> None:
             # One that does not fit this version of its library must not break the import.
             with contextlib.suppress(AttributeError, LookupError, TypeError, ImportError, OSError):
                 fix_up(_modules[name], changed)
-    for package, variable in native.fixed_variables():
-        if variable in changed and package in revealed:
+    for package, variable in _unapplied_variables():
+        if package in revealed:
             print(
                 f"{variable} may have no effect, as {package} was loaded ahead of time. "
                 "Set it in the first script of a new session.",

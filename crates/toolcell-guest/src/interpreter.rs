@@ -64,6 +64,7 @@ impl Interpreter<'_> {
                     send(&FromInterpreter::Ready)?;
                 }
                 ToInterpreter::Copy { has_allocator_thread } => self.copy(has_allocator_thread)?,
+                ToInterpreter::Prefault(pages) => memory::prefault(&pages),
                 ToInterpreter::TakeOver { offsets } => {
                     process_tree::set_subreaper(true)?;
                     offsets
@@ -121,7 +122,9 @@ impl Interpreter<'_> {
         done.has_children = children != Children::None;
         done.troubles.file_too_large |= writes::has_reached_file_limit();
         done.troubles.disk_full = writes::is_disk_full(&self.workspace);
-        let (imported, compiled) = self.session.new_imports()?;
+        let imports = self.session.new_imports()?;
+        done.has_imported = imports.is_some();
+        let (imported, compiled) = imports.unwrap_or_default();
         let imported = imported.iter().map(|module| FromInterpreter::Imported(module));
         let compiled = compiled.iter().map(|source| FromInterpreter::Compiled(source));
         let messages = imported.chain(compiled).chain([FromInterpreter::Done(Box::new(done))]);

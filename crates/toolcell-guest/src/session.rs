@@ -59,9 +59,9 @@ impl Session {
     }
 
     /// The well-known modules that were imported since the last call, and the source files that had
-    /// no bytecode.
-    pub fn new_imports(&self) -> Result<(Vec<String>, Vec<String>)> {
-        Ok(self.0.call(c"new_imports", ())?.extract::<Option<_>>()?.unwrap_or_default())
+    /// no bytecode. `None` if no module at all was imported.
+    pub fn new_imports(&self) -> Result<Option<(Vec<String>, Vec<String>)>> {
+        self.0.call(c"new_imports", ())?.extract()
     }
 
     pub fn import_ahead(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use toolcell_protocol::{
 use crate::calls::calls;
 use crate::channel::{self, Fault, failed, inbox};
 use crate::linux::process_tree::{self, ChildExits};
-use crate::linux::{self, confinement, descriptors, fork, socket};
+use crate::linux::{self, confinement, descriptors, fork, memory, socket};
 use crate::session::Session;
 use crate::{native, python, warm_up};
 
@@ -86,12 +86,13 @@ fn warm(session: &Session, has_sandbox: bool) -> Result<(), Fault> {
             }
             ToTemplate::Warm(module) => {
                 let ruleset = has_sandbox.then(|| inbox().take_descriptor()).transpose()?;
-                let exception = session.warm(&module, ruleset.as_ref().map(AsRawFd::as_raw_fd))?;
+                let import = || session.warm(&module, ruleset.as_ref().map(AsRawFd::as_raw_fd));
+                let exception = python::heap::with_adjacent_arenas(import)?;
                 drop(ruleset);
                 report_import(exception)?;
             }
             ToTemplate::FinishWarming => {
-                let (_, uncompiled) = session.new_imports()?;
+                let (_, uncompiled) = session.new_imports()?.unwrap_or_default();
                 send(&FromTemplate::Warmed { uncompiled, font_list: session.finish_warming()? })?;
             }
             _ => return Ok(()),
@@ -127,7 +128,8 @@ fn serve(session: &Session, host: &OwnedFd) -> Result<Served, Fault> {
                     session.import_ahead()?;
                     (0..WARM_UP_RUNS).try_for_each(|_| warm_up::run_typical_scripts(session))?;
                     needs_fork_hooks = session.freeze()?;
-                    python::fill_heap_gaps();
+                    python::heap::fill_gaps();
+                    memory::use_huge_pages();
                 }
                 ToTemplate::Quit => return Ok(Served::Quit),
                 _ => {} // The others belong to the start.

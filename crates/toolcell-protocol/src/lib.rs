@@ -8,6 +8,7 @@ pub mod descriptors;
 pub mod folders;
 mod frame;
 pub mod libraries;
+pub mod mappings;
 mod messages;
 
 pub use frame::{Frame, FrameError, encode, encode_head, missing_bytes};

@@ -7,6 +7,7 @@
 #![allow(missing_docs)]
 
 use std::ffi::OsString;
+use std::ops::Range;
 
 use arrayvec::ArrayVec;
 use serde::{Deserialize, Serialize};
@@ -166,6 +167,8 @@ pub enum ToInterpreter<'a> {
     StopIdleThreads,
     /// Comes with a socket, on which the copy says `Hello`. It is answered by `Ready`.
     Copy { has_allocator_thread: bool },
+    /// The next script is likely to write to these pages, which are shared with the copy.
+    Prefault(Vec<Range<usize>>),
     /// To a copy: take over, and put back these descriptors' file offsets.
     TakeOver { offsets: Vec<(i32, u64)> },
 }
@@ -258,6 +261,7 @@ pub struct Done {
     pub exception: Option<String>,
     pub troubles: Troubles,
     pub cancelled_tasks: u32,
+    pub has_imported: bool,
     pub has_children: bool,
     /// The threads that it started and left at work.
     pub working_threads: u32,

@@ -118,7 +118,7 @@ impl Pool {
         let root = self.root()?;
         let workspace = match workspace {
             Some(workspace) => workspace,
-            None if self.settings.keep_workspaces => self.kept_workspace()?,
+            None if self.settings.keep_workspaces => root.kept_sibling()?.into(),
             None => root.inner("workspace-")?.into(),
         };
         Home::new(&root, workspace)
@@ -141,17 +141,17 @@ impl Pool {
         Ok((self.new_home(workspace)?, None))
     }
 
-    /// The template that new interpreters come from: the warm one if there is one, and it may be used.
-    pub async fn template(&self, may_be_warm: bool) -> Started {
-        match self.warming.template().filter(|_| may_be_warm) {
+    /// The template for a session that begins with this script: the warm one if that may be used.
+    pub async fn template(&self, first_script: &str) -> Started {
+        match self.warming.template_for(first_script) {
             Some(warm) => Ok(warm),
             None => self.cold_template().await,
         }
     }
 
     /// Whether an interpreter that has run no script is as good as a new one would be.
-    pub fn is_up_to_date(&self, interpreter: &Interpreter, may_be_warm: bool) -> bool {
-        match self.warming.template().filter(|_| may_be_warm) {
+    pub fn is_up_to_date(&self, interpreter: &Interpreter, first_script: &str) -> bool {
+        match self.warming.template_for(first_script) {
             Some(warm) => Arc::ptr_eq(&warm, &interpreter.template),
             None => {
                 interpreter.template.warm_modules().is_empty() && interpreter.template.is_current()
@@ -198,13 +198,13 @@ impl Pool {
     pub async fn interpreter(
         self: Arc<Self>,
         home: Home,
-        may_be_warm: bool,
+        first_script: String,
     ) -> Result<Interpreter, StartFailure> {
-        let mut template = self.template(may_be_warm).await?;
+        let mut template = self.template(&first_script).await?;
         let _turn = self.starts.acquire().await;
         let mut started = Interpreter::start(template.clone(), &self.settings, &home, false).await;
         if started.is_err() && !template.is_alive() {
-            template = self.template(may_be_warm).await?;
+            template = self.template(&first_script).await?;
             started = Interpreter::start(template, &self.settings, &home, false).await;
         }
         self.restock();
@@ -214,7 +214,7 @@ impl Pool {
     /// Makes the missing spares, and returns when these are ready.
     pub async fn fill(&self) {
         while let Some(_reserved) = SpareReservation::new(self) {
-            let Ok(template) = self.template(true).await else { return };
+            let Ok(template) = self.template("").await else { return };
             template.warm_up();
             let Ok(home) = self.new_home(None) else { return };
             match Interpreter::start(template, &self.settings, &home, true).await {

@@ -54,7 +54,7 @@ impl Runtime {
     /// Starts Python and the spares now, so that the first script need not wait for them.
     pub async fn start(&self) -> Result<Installation, StartError> {
         let start = async {
-            let template = self.0.template(true).await?;
+            let template = self.0.template("").await?;
             template.warm_up();
             self.0.fill().await;
             Ok(Installation {

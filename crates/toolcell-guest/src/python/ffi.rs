@@ -17,7 +17,18 @@ pub struct PyMethodDef {
     pub documentation: *const c_char,
 }
 
+/// It is outside the stable ABI, and has been the same since Python 3.4.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PyObjectArenaAllocator {
+    pub context: *mut c_void,
+    pub allocate: extern "C" fn(*mut c_void, usize) -> *mut c_void,
+    pub free: *const c_void,
+}
+
 unsafe extern "C" {
+    pub fn PyObject_GetArenaAllocator(allocator: *mut PyObjectArenaAllocator);
+    pub fn PyObject_SetArenaAllocator(allocator: *const PyObjectArenaAllocator);
     pub static _Py_NoneStruct: c_void;
     pub static PyExc_OSError: Pointer;
     pub static PyExc_ValueError: Pointer;

@@ -6,6 +6,7 @@
 
 mod convert;
 pub mod ffi;
+pub mod heap;
 
 use std::ffi::{CStr, CString};
 use std::io;
@@ -176,26 +177,6 @@ pub fn detached<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     // SAFETY: as above.
     unsafe { PyEval_RestoreThread(state) };
     done
-}
-
-/// Uses up the free blocks that lie scattered among the objects on Python's heap. A fork then puts its
-/// own objects side by side on new pages, and does not copy a shared page for each.
-pub fn fill_heap_gaps() {
-    const MOST_BYTES_OF_A_SIZE: usize = 512 << 10;
-    for size in (16..=512).step_by(16) {
-        // A page of adjacent blocks shows that the allocator has gone on to unused memory. Some
-        // allocators round the size up.
-        let (mut left_in_row, mut last) = (4096 / size, 0);
-        for _ in 0..MOST_BYTES_OF_A_SIZE / size {
-            // SAFETY: it takes any size. The block is never used or freed.
-            let block = unsafe { PyObject_Malloc(size) } as usize;
-            let is_adjacent = (last + size..last + size + size / 4 + 1).contains(&block);
-            (left_in_row, last) = (if is_adjacent { left_in_row - 1 } else { 4096 / size }, block);
-            if left_in_row == 0 {
-                break;
-            }
-        }
-    }
 }
 
 /// Runs the Python handlers of signals that have come.

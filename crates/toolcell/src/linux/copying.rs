@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use toolcell_protocol::descriptors::is_reserved;
+use toolcell_protocol::mappings::{self, Mapping};
 
 use super::Pid;
 use super::procfs::{self, Stat};
@@ -82,15 +83,13 @@ pub fn check_memory(pid: Pid) -> Result<(), Obstacle> {
     if procfs::has_writable_shared_mapping(pid) == Some(false) {
         return Ok(());
     }
-    for mapping in procfs::read(pid, "maps")?.lines() {
-        let mut fields = mapping.splitn(6, ' ');
-        if let Some([_, b'w', _, b's']) = fields.nth(1).map(str::as_bytes) {
-            let name = fields.last().unwrap_or_default().trim();
-            let is_anonymous = name.starts_with("/dev/zero");
-            return Err(Obstacle::SharedMemory((!is_anonymous).then(|| name.into())));
+    let maps = procfs::read(pid, "maps")?;
+    match mappings::parse(&maps).find(|mapping| mapping.is_writable && mapping.is_shared) {
+        None => Ok(()),
+        Some(Mapping { name, .. }) => {
+            Err(Obstacle::SharedMemory((!name.starts_with("/dev/zero")).then(|| name.into())))
         }
     }
-    Ok(())
 }
 
 fn check_descriptor(

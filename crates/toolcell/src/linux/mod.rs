@@ -4,7 +4,7 @@
 //! |---|---|
 //! | [`program`], [`process_tree`] | Children that die with the host, and all signals to them |
 //! | [`sandbox`] | Confinement |
-//! | [`usage`] | The memory, threads and processor time of processes |
+//! | [`usage`], [`pages`] | The memory, threads and processor time of processes |
 //! | [`descriptors`], [`files`] | Descriptor reservations, and opening without following links |
 //! | [`copying`] | Whether a fork of a process would be faithful to it |
 
@@ -12,6 +12,7 @@ pub mod copying;
 pub mod descriptors;
 pub mod files;
 mod lifeline;
+pub mod pages;
 pub mod process_tree;
 mod procfs;
 pub mod program;

@@ -1,5 +1,6 @@
 //! Carries out the lifecycle's actions, and tells it what the processes do.
 
+use std::collections::HashMap;
 use std::future::poll_fn;
 use std::mem;
 use std::pin::Pin;
@@ -20,17 +21,13 @@ use super::running::RunningScript;
 use super::sampler::Sampler;
 use super::{Execs, Shared};
 use crate::cause::{ChannelError, Death, Limit};
-use crate::lifecycle::{Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Verdict};
+use crate::lifecycle::{
+    Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Lifecycle, Verdict,
+};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Message};
 use crate::tools::Catalog;
-use crate::warming::needs_cold_start;
 use crate::workspace::Home;
-
-/// The rollback copy is forked this long after a result. The delay gets the result to the host
-/// sooner, and saves the fork if the host then disposes of the runner. tokio rounds the delay up to
-/// its next millisecond.
-const BEFORE_COPY: Duration = Duration::from_micros(200);
 
 enum Slot {
     Empty,
@@ -55,6 +52,11 @@ pub struct Driver {
     copys_catalog: Catalog,
     script: Option<RunningScript>,
     sampler: Sampler,
+}
+
+/// The source of the script that waits to be sent, or nothing.
+fn waiting_source<'a>(lifecycle: &Lifecycle, records: &'a HashMap<ExecId, Record>) -> &'a str {
+    lifecycle.waiting().and_then(|exec| records.get(&exec)).map_or("", |record| &record.source)
 }
 
 impl Driver {
@@ -96,7 +98,7 @@ impl Driver {
                 let mut state = shared.state.lock();
                 let has_tools = state.waiting_for_tools().is_none();
                 let Execs { lifecycle, records } = &mut *state;
-                let waiting = lifecycle.waiting().and_then(|exec| records.get(&exec));
+                let waiting = waiting_source(lifecycle, records);
                 let mut unfit = None;
                 let is_ready = || match &self.slot {
                     Slot::Live(live) if has_tools && live.is_alive() => {
@@ -137,18 +139,13 @@ impl Driver {
     }
 
     /// Fails if the interpreter must be replaced before it gets the `waiting` script.
-    fn check_fitness(&self, live: &Interpreter, waiting: Option<&Record>) -> Result<(), Death> {
+    fn check_fitness(&self, live: &Interpreter, waiting: &str) -> Result<(), Death> {
         // Its sandbox covers only the folders that were removed, and would deny access to new ones.
         if !live.has_same_folders(&self.home) {
             return Err(Death::FoldersRemoved);
         }
-        let is_outdated =
-            self.is_spare && !self.pool.is_up_to_date(live, self.may_be_warm(waiting));
+        let is_outdated = self.is_spare && !self.pool.is_up_to_date(live, waiting);
         if is_outdated { Err(Death::Outdated) } else { Ok(()) }
-    }
-
-    fn may_be_warm(&self, first_script: Option<&Record>) -> bool {
-        self.pool.warming.is_in_use() && first_script.is_none_or(|it| !needs_cold_start(&it.source))
     }
 
     fn set_timer(&mut self, timer: Pin<&mut Sleep>, deadline: Option<Instant>) {
@@ -197,8 +194,8 @@ impl Driver {
         let mut interpreter = match (job, mem::replace(&mut self.slot, Slot::Empty)) {
             (Job::Start, _) => {
                 let state = self.shared.state.lock();
-                let waiting = state.lifecycle.waiting().and_then(|exec| state.records.get(&exec));
-                let started = pool.interpreter(self.home.clone(), self.may_be_warm(waiting));
+                let first_script = waiting_source(&state.lifecycle, &state.records).to_owned();
+                let started = pool.interpreter(self.home.clone(), first_script);
                 return async {
                     Ok((Box::new(started.await.map_err(JobError::Start)?), Fallback::Fresh))
                 }
@@ -221,13 +218,13 @@ impl Driver {
             let fallback = if job == Job::Restore {
                 interpreter.restore(&pool.settings).await?
             } else {
-                // A new exec cuts the delay short. No waker is needed, because the driver polls
-                // this future again whenever an exec arrives.
-                let is_wanted = poll_fn(|_| {
+                // No waker is needed, because the driver polls this future again whenever an exec
+                // arrives.
+                let wanted = poll_fn(|_| {
                     shared.state.lock().lifecycle.waiting().map_or(Poll::Pending, Poll::Ready)
                 });
-                tokio::time::timeout(BEFORE_COPY, is_wanted).await.ok();
-                interpreter.copy(&pool.settings).await?
+                let has_spare_memory = !pool.budget.is_near_limit();
+                interpreter.renew_copy(&pool.settings, has_spare_memory, wanted.map(drop)).await?
             };
             Ok((interpreter, fallback))
         };

@@ -6,6 +6,7 @@
 mod bytecode;
 
 use std::collections::{BTreeSet, HashSet};
+use std::mem;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
@@ -103,7 +104,7 @@ impl Warming {
     }
 
     /// The warm template, unless it has died or the installation has changed under it.
-    pub fn template(&self) -> Option<Arc<Template>> {
+    fn template(&self) -> Option<Arc<Template>> {
         let template = &mut self.state.lock().template;
         if template.take_if(|template| !template.is_current()).is_some() {
             self.activity.send_replace(Activity::Due);
@@ -111,8 +112,12 @@ impl Warming {
         template.clone()
     }
 
-    pub fn is_in_use(&self) -> bool {
-        self.state.lock().template.is_some()
+    /// The warm template, if a session that begins with this script may use it. The script may set
+    /// a variable that a warm library has read already. If it only mentions the variable, that costs
+    /// nothing but time.
+    pub fn template_for(&self, first_script: &str) -> Option<Arc<Template>> {
+        let mut variables = LIBRARIES.iter().flat_map(|library| library.fixed_variables);
+        self.template().filter(|_| !variables.any(|variable| first_script.contains(variable)))
     }
 
     /// Waits until all that is known so far has been acted on.
@@ -121,7 +126,7 @@ impl Warming {
     }
 
     pub fn close(&self) {
-        drop(std::mem::take(&mut *self.state.lock()));
+        drop(mem::take(&mut *self.state.lock()));
     }
 
     /// Does the work until the future is dropped. `on_change` is called when the template has changed.
@@ -132,8 +137,7 @@ impl Warming {
             let news = activity.wait_for(|activity| *activity == Activity::Due).map(drop);
             tokio::time::timeout(DAY, news).await.ok();
             self.activity.send_replace(Activity::Working);
-            if let Some(replacement) = self.work().await {
-                self.state.lock().template = replacement.map(Arc::new);
+            if self.work().await {
                 on_change();
             }
             self.activity.send_if_modified(|activity| {
@@ -144,17 +148,13 @@ impl Warming {
         }
     }
 
-    /// Returns what is to replace the warm template, or `None` if that stays as it is.
-    async fn work(&self) -> Option<Option<Template>> {
-        let (python, root) = self.state.lock().place.clone()?;
+    /// Returns whether the warm template has changed.
+    async fn work(&self) -> bool {
+        let Some((python, root)) = self.state.lock().place.clone() else { return false };
         let cache = Cache::of(&self.settings, &python);
-        let sources = std::mem::take(&mut self.state.lock().uncompiled);
-        let imported = Vec::from_iter(std::mem::take(&mut self.state.lock().imported));
-        let failed = self.state.lock().failed.clone();
-        let mut wanted = self.state.lock().wanted.clone();
-        cache.update_imports(&mut wanted, &imported, &failed);
-        let modules = Vec::from_iter(MODULES.iter().filter(|it| wanted.contains_key(*it)).cloned());
-        self.state.lock().wanted = wanted;
+        let imported = Vec::from_iter(mem::take(&mut self.state.lock().imported));
+        let modules = self.wanted_modules(&cache, &imported);
+        let sources = mem::take(&mut self.state.lock().uncompiled);
         if !sources.is_empty() {
             bytecode::compile(sources, &python, &self.settings).await.ok();
         }
@@ -164,13 +164,31 @@ impl Warming {
                 // The template stores the font list, and is of no other use.
                 self.start_template(vec![FONT_MODULE.into()], &root).await;
             }
-            return None;
+            return false;
         }
-        match self.template() {
-            Some(current) if current.warm_modules() == modules => None,
-            current if modules.is_empty() => current.map(|_| None),
-            _ => self.start_template(modules, &root).await.map(Some),
+        if modules == self.template().as_ref().map_or(&[][..], |it| it.warm_modules()) {
+            return false;
         }
+        let mut replacement = None;
+        if !modules.is_empty() {
+            let Some(template) = self.start_template(modules, &root).await else { return false };
+            replacement = Some(Arc::new(template));
+        }
+        self.state.lock().template = replacement;
+        true
+    }
+
+    /// Merges the new imports with the remembered ones, which other hosts may have changed.
+    fn wanted_modules(&self, cache: &Cache, imported: &[String]) -> Vec<String> {
+        let (mut wanted, failed) = {
+            let state = self.state.lock();
+            (state.wanted.clone(), state.failed.clone())
+        };
+        cache.update_imports(&mut wanted, imported, &failed);
+        let modules =
+            MODULES.iter().filter(|module| wanted.contains_key(*module)).cloned().collect();
+        self.state.lock().wanted = wanted;
+        modules
     }
 
     async fn start_template(&self, modules: Vec<String>, root: &Arc<Folder>) -> Option<Template> {
@@ -215,11 +233,4 @@ impl Warming {
         self.state.lock().failed.extend(later.filter(is_within).cloned());
         self.activity.send_replace(Activity::Due);
     }
-}
-
-/// Whether a session's first script must run cold, because it may set a variable that a warm library
-/// has read already. If the script only mentions the variable, that costs nothing but time.
-pub fn needs_cold_start(source: &str) -> bool {
-    let mut variables = LIBRARIES.iter().flat_map(|library| library.fixed_variables);
-    variables.any(|variable| source.contains(variable))
 }

@@ -50,6 +50,33 @@ async fn stop(session: &Session, code: &str, stop: Stop) -> ExecResult {
 }
 
 #[tokio::test]
+async fn an_idle_data_session_copies_its_pages_ahead_and_still_rolls_back_exactly() {
+    let session = Session::new();
+    session.ok("import os, resource; held, step = bytearray(b'x') * (64 << 20), 0").await;
+    let faults = "resource.getrusage(resource.RUSAGE_SELF).ru_minflt";
+    let write = format!(
+        "step += 1; before = {faults}; held[:4 << 20:4096] = bytes([step]) * 1024
+print({faults} - before)"
+    );
+    // Nothing tells when the pages have been copied, so the pause grows until they were.
+    for pause in 1.. {
+        if session.ok(&write).await.trim().parse::<u32>().unwrap() < 500 {
+            break;
+        }
+        assert!(pause < 50, "the pages are never copied ahead");
+        tokio::time::sleep(std::time::Duration::from_millis(20 * pause)).await;
+    }
+    assert_ending(
+        &session.run(&format!("{write}; os._exit(1)")).await,
+        Crashed,
+        1,
+        true,
+        RolledBack,
+    );
+    assert_eq!(session.ok("print(set(held[:4 << 20:4096]) == {step})").await, "True\n");
+}
+
+#[tokio::test]
 async fn every_kind_of_stop_loses_only_its_own_script_twice_in_a_row() {
     let session = Session::with(stoppable());
     session.ok("rows = [1]\ndef total(): return sum(rows)").await;

@@ -16,6 +16,7 @@ const SCRIPTS: &[(&str, Option<i32>)] = &[
     ("pass", Some(0)),
     ("held = bytearray(1 << 20)", Some(0)),
     ("print(f'{state} line\\n' * 5000, end='')", Some(0)),
+    ("import numpy; assert numpy.arange(4).sum() == 6", Some(0)), // Later sessions are warm.
     ("raise SystemExit(7)", Some(7)),
     ("1 / 0", Some(1)),
     ("for n in range(20): await check()", Some(0)),

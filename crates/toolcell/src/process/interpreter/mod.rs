@@ -38,6 +38,8 @@ pub struct Interpreter {
     python_threads: HashMap<Pid, String>,
     /// Threads that did not end when they were last waited for.
     lasting_threads: Vec<Pid>,
+    /// Whether the last script imported a module.
+    has_imported: bool,
     /// Whether the channel has failed, which leaves only the exit status to wait for.
     broken: bool,
     pub template: Arc<Template>,
@@ -121,6 +123,7 @@ impl Interpreter {
             own_descriptors: Vec::new(),
             python_threads: HashMap::new(),
             lasting_threads: Vec::new(),
+            has_imported: false,
             broken: false,
             template,
         })
@@ -182,6 +185,7 @@ impl Interpreter {
     /// checks before the next copy need.
     pub fn note_leftovers(&mut self, done: &Done) {
         self.python_threads = done.python_threads.iter().cloned().collect();
+        self.has_imported = done.has_imported;
         self.own_descriptors = done.loop_descriptors.to_vec();
     }
 

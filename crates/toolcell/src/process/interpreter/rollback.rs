@@ -1,6 +1,7 @@
 //! Makes an interpreter's paused copy, and lets it take over.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use toolcell_protocol::{FromInterpreter, ToInterpreter};
@@ -11,8 +12,18 @@ use crate::channel::Channel;
 use crate::lifecycle::Fallback;
 use crate::linux::copying::{self, Reader, Threads};
 use crate::linux::process_tree::Member;
-use crate::linux::{Pid, usage};
+use crate::linux::{Pid, pages, usage};
 use crate::settings::Settings;
+
+/// The rollback copy is forked this long after a result. The delay gets the result to the host
+/// sooner, and saves the fork if the host then disposes of the runner. tokio rounds the delay up to
+/// its next millisecond.
+const BEFORE_COPY: Duration = Duration::from_micros(200);
+/// The memory of the sessions for which prefaulting pays. A smaller one has loaded no large library,
+/// and in a larger one the pages take too long to find.
+const PREFAULTED_SESSIONS: Range<u64> = 32 << 20..512 << 20;
+/// Prefaulted pages add to the memory of an idle session.
+const MOST_PREFAULTED: usize = 12 << 20;
 
 pub struct PausedCopy {
     pub process: Member,
@@ -21,9 +32,46 @@ pub struct PausedCopy {
 }
 
 impl Interpreter {
-    /// Drops the old copy and forks a new one, unless an obstacle prevents an exact copy.
-    pub async fn copy(&mut self, settings: &Settings) -> Result<Fallback, Death> {
-        self.copy = None;
+    /// Replaces the copy after a script. `wanted` ends when the next script has arrived.
+    pub async fn renew_copy(
+        &mut self,
+        settings: &Settings,
+        has_spare_memory: bool,
+        wanted: impl Future<Output = ()>,
+    ) -> Result<Fallback, Death> {
+        let mut wanted = std::pin::pin!(wanted);
+        let is_idle = tokio::time::timeout(BEFORE_COPY, &mut wanted).await.is_err();
+        let outdated =
+            self.copy.take().filter(|_| is_idle && has_spare_memory && self.is_worth_prefaulting());
+        let fallback = self.copy(settings).await?;
+        if let Some(outdated) = outdated {
+            tokio::select! {
+                biased;
+                () = wanted => {}
+                () = self.prefault(outdated.process.pid) => {}
+            }
+        }
+        Ok(fallback)
+    }
+
+    fn is_worth_prefaulting(&self) -> bool {
+        // No later script repeats an import, so the pages that one wrote to predict nothing.
+        !self.has_imported
+            && usage::anonymous_memory(self.process.pid)
+                .is_ok_and(|held| PREFAULTED_SESSIONS.contains(&held))
+    }
+
+    /// A small pandas script spends half its time on copying the pages that it shares with the new
+    /// copy. Most are those that the last script wrote to, so the idle interpreter copies these now.
+    async fn prefault(&mut self, outdated_copy: Pid) {
+        let find = move || pages::unshared(outdated_copy, MOST_PREFAULTED);
+        if let Ok(Some(pages)) = tokio::task::spawn_blocking(find).await {
+            self.channel.send(&ToInterpreter::Prefault(pages));
+        }
+    }
+
+    /// Forks a copy, unless an obstacle prevents an exact one.
+    async fn copy(&mut self, settings: &Settings) -> Result<Fallback, Death> {
         if let Err(obstacle) = self.check_size(settings.rollback_limit) {
             return Ok(Fallback::None(obstacle));
         }

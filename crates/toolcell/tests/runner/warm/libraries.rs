@@ -44,6 +44,7 @@ print(hasattr(matplotlib, 'pyplot'), 'pandas' in sys.modules, 'rocket' in matplo
 import seaborn; print('rocket' in matplotlib.colormaps)",
         "False False False\nTrue",
     ),
+    ("os.environ['OPENPYXL_LXML'] = 'no'", "import openpyxl.styles; print(openpyxl.LXML, openpyxl.xml.lxml_env_set())", "False False"),
     ("os.environ['OMP_NUM_THREADS'] = '1'", THREADS, "{1}"),
     ("os.environ['MPLBACKEND'] = 'svg'", "import matplotlib.pyplot as p; print(p.get_backend())", "svg"),
     ("os.environ['MPLBACKEND'] = 'TkAgg'", "import matplotlib.pyplot as p; print(p.get_backend())", "agg"),

@@ -122,16 +122,25 @@ async fn a_workspace_module_wins_over_a_warm_one() {
 }
 
 #[tokio::test]
-async fn a_variable_that_cannot_be_applied_later_starts_a_first_script_cold_or_is_reported() {
+async fn a_variable_that_a_warm_library_has_read_gets_a_cold_import_or_else_a_notice() {
     let venv = Venv::new();
     venv.install("openpyxl", "LXML = os.getenv('OPENPYXL_LXML')");
-    let runtime = venv.warm(venv.settings(), "openpyxl").await;
-    let script =
-        "import os; os.environ['OPENPYXL_LXML'] = 'no'; import openpyxl; print(openpyxl.LXML)";
-    assert_eq!(session(&runtime).ok(script).await, "no\n");
-    let late = session(&runtime);
-    late.ok("pass").await;
-    assert_contains(&late.run(script).await.stderr, "OPENPYXL_LXML may have no effect");
+    venv.install("seaborn", "import openpyxl");
+    let runtime = venv.warm(venv.settings(), "seaborn").await;
+    let set = "import os; os.environ['OPENPYXL_LXML'] = 'no'";
+    let (direct, through_another) = (
+        format!("{set}; import openpyxl; print(openpyxl.LXML)"),
+        format!("{set}; import seaborn; print(seaborn.openpyxl.LXML)"),
+    );
+    assert_eq!(session(&runtime).ok(&through_another).await, "no\n");
+    let late = [session(&runtime), session(&runtime)];
+    for session in &late {
+        session.ok("pass").await;
+    }
+    let result = late[0].run(&direct).await;
+    assert_eq!((&*result.stdout, &*result.stderr), ("no\n", ""));
+    let notice = late[1].run(&through_another).await.stderr;
+    assert_contains(&notice, "OPENPYXL_LXML may have no effect");
 
     let env = [("OPENPYXL_LXML".into(), "given".into())].into();
     let given = session(&venv.warm(Settings { env, ..venv.settings() }, "openpyxl").await);
