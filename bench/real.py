@@ -138,7 +138,9 @@ async def notebooks(kernel: Subject, folder: Path) -> None:
     books = [re.split(r"(?m)^# %%.*\n", file.read_text()) for file in sorted(folder.glob("*.py"))]
     books = [[cell for cell in cells if cell.strip()] for cells in books]
     name = f"{len(books)} notebooks, {sum(map(len, books))} cells"
-    imported = re.findall(r"(?m)^(?:from|import) ([\w.]+)(?:$| as | import )", "".join(map("".join, books)))
+    imported = re.findall(
+        r"(?m)^(?:from|import) ([\w.]+)(?:$| as | import )", "".join(map("".join, books))
+    )
     async with opened(Package) as package, opened(ForkAlone, preload=imported) as floor:
         for cells in books:
             await play(package, cells)

@@ -103,6 +103,8 @@ export interface ExecResult {
   aborted: boolean;
   /** What became of the runner's variables. */
   state: "kept" | "rolled_back" | "lost";
+  /** What a rollback could not put back: closed files, pipes and sockets, and ended children. */
+  missing: string[];
   /** The `repr` of a final expression. */
   value: string | null;
   /** The last 1,000. */

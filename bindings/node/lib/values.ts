@@ -62,6 +62,7 @@ export const refusal = (error: unknown): ExecResult => ({
   outcome: "not_run",
   aborted: true,
   state: "kept",
+  missing: [],
   value: null,
   calls: [],
   callCount: 0,

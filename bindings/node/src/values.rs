@@ -45,6 +45,7 @@ pub fn result(env: &Env, it: ExecResult, tail: Option<String>) -> Result<Object<
         c"outcome": name_of(it.outcome),
         c"aborted": it.aborted,
         c"state": name_of(it.state),
+        c"missing": it.missing,
         c"value": it.value,
         c"calls": calls,
         c"callCount": it.call_count as f64,

@@ -42,6 +42,7 @@ pub fn result(it: ExecResult) -> impl for<'py> IntoPyObject<'py> {
         it.call_count,
         images(it.images),
         it.duration_ms,
+        it.missing,
     )
 }
 

@@ -51,6 +51,7 @@ class ExecResult:
     call_count: int = 0
     images: list[Media] = field(default_factory=list)
     duration_ms: float = 0.0
+    missing: list[str] = field(default_factory=list)
 
 
 @dataclass(slots=True)

@@ -19,7 +19,7 @@ else:
     import _signal as signal
 
 _FRAGILE = (PACKAGE, "asyncio")
-# These are as fragile as whoever called them.
+# These, and the guest's `os.waitpid`, are as fragile as whoever called them.
 _HELPERS = ("selectors", "contextlib", "weakref", "_weakrefset")
 
 #: The exception that the running script gets at its time limit.
@@ -60,7 +60,7 @@ def disarm() -> bool:
 def _on_signal(_: int, frame: FrameType | None) -> None:
     if not _armed or _is_importing(frame):
         return
-    while frame and _package(frame) in _HELPERS:
+    while frame and (_package(frame) in _HELPERS or frame.f_code.co_name == "_waitpid"):
         frame = frame.f_back
     if frame and _package(frame) not in _FRAGILE:
         _deliver(exception)

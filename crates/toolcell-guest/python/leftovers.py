@@ -7,13 +7,18 @@ import gc
 import os
 import sys
 
+from . import PACKAGE
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import FrameType
     from typing import Any
 
 #: Whether a script has called `os.fork`, and so may hold the id of a child that it will wait for.
 _has_forked = False
-_seen_threads: set[int] = set()
+#: A thread that waits in one of these packages has no job, unless the function is a job's `run`.
+_POOLS = ("concurrent", "multiprocessing")
+_PLUMBING = ("threading", "queue", "selectors", PACKAGE)
 
 
 def watch_forks() -> None:
@@ -21,7 +26,7 @@ def watch_forks() -> None:
 
 
 def reap_orphans() -> None:
-    """An adopted orphan that has ended would otherwise rule out rollback for good."""
+    """An adopted orphan that has ended would otherwise stay, and count toward the limits."""
     if _has_forked:
         return
     popen = getattr(sys.modules.get("subprocess"), "Popen", ())
@@ -42,23 +47,35 @@ def _is_unfinished(owner: Any) -> bool:
     return getattr(owner, "returncode", 0) is None
 
 
-def threads() -> tuple[int, tuple[tuple[int, str], ...]]:
-    """How many new threads Python would wait for at exit, and each live thread's id and name."""
-    global _seen_threads
+def threads() -> tuple[int, tuple[str, ...]]:
+    """How many new threads Python would wait for at exit, and the names of all that are at work."""
     if not _thread._count() or not (threading := sys.modules.get("threading")):
         return 0, ()
-    others = [thread for thread in threading.enumerate() if thread is not threading.main_thread()]
     frames = sys._current_frames()
-    working = [
+    busy = [
         thread
-        for thread in others
-        if not thread.daemon
-        and thread.native_id not in _seen_threads
-        and not thread.name.startswith("asyncio_")
+        for thread in threading.enumerate()
+        if thread is not threading.main_thread()
         and not (isinstance(thread, threading.Timer) and thread.finished.is_set())  # Cancelled.
-        and (frame := frames.get(thread.ident))
-        and frame.f_code.co_name != "_worker"  # A pool's idle thread.
+        and _is_busy(frames.get(thread.ident))
     ]
-    _seen_threads = {thread.native_id for thread in others}
-    names = [(each.native_id or 0, f"{type(each).__name__} {each.name!a:.80}") for each in others]
-    return len(working), tuple(names)
+    new = [thread for thread in busy if not (thread.daemon or hasattr(thread, "_toolcell_seen"))]
+    for thread in new:
+        thread._toolcell_seen = True
+    return len(new), tuple(
+        f"{thread.name:.80}".encode(errors="replace").decode() for thread in busy
+    )
+
+
+def _is_busy(frame: FrameType | None) -> bool:
+    """Judges a thread by its innermost frame that does more than wait."""
+    if frame is None:  # It has ended, or is a native thread that once called Python.
+        return False
+    while frame:
+        package, function = str(frame.f_globals.get("__name__")).split(".")[0], frame.f_code.co_name
+        if package in _POOLS and function != "run":
+            return False
+        if package not in _PLUMBING:
+            return package != "tqdm"  # Its monitor only sleeps.
+        frame = frame.f_back
+    return True

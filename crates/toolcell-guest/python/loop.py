@@ -1,7 +1,7 @@
 """The event loop for top-level `await`.
 
 It lasts from script to script, because locks and queues in a script's variables are bound to it.
-It polls instead of using epoll, so it has no kernel state that a rollback copy would share.
+It polls instead of using epoll, so it has no kernel state for a rollback copy to record.
 """
 
 from __future__ import annotations
@@ -105,7 +105,7 @@ def wind_down() -> int:
     # A script can get the loop and run it in a thread. It is then that script's own.
     if _loop is None or _loop.is_closed() or _loop.is_running():
         return 0
-    if not (_loop.was_used or _loop._ready or _loop._scheduled or _loop._default_executor):
+    if not (_loop.was_used or _loop._ready or _loop._scheduled):
         return 0
     main, _main = _main, None
     tasks = asyncio.all_tasks(_loop)
@@ -119,9 +119,6 @@ def wind_down() -> int:
     _loop.was_used = False
     for timer in _loop._scheduled:
         timer.cancel()
-    if executor := _loop._default_executor:  # Its idle threads would rule out a rollback copy.
-        _loop._default_executor = None
-        executor.shutdown(wait=False, cancel_futures=True)
     return left_behind
 
 

@@ -44,6 +44,9 @@ def own_stderr() -> int:
 def written_files() -> tuple[tuple[int, int], ...]:
     """The descriptor and inode of each file that is open for writing."""
 
+def ended_child(pid: int, /) -> int | None:
+    """The wait status of a child that a rollback has taken away. It is given once."""
+
 def well_known_modules() -> tuple[str, ...]:
     """The modules that a template may import ahead of time."""
 

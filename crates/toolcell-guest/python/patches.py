@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import posix
 import sys
 
-from . import logs, sources, streams, threads, tools, unawaited
+from . import logs, native, sources, streams, threads, tools, unawaited
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -56,12 +57,6 @@ def _cores_without_proc(loky_context: Any) -> None:
     loky_context.physical_cores_cache = os.cpu_count()
 
 
-def _plain_progress_bars(std: Any) -> None:
-    """tqdm's monitor thread and shared lock would rule out rollback for the rest of the session."""
-    std.tqdm.monitor_interval = 0
-    std.TqdmDefaultWriteLock.mp_lock = None
-
-
 def _kept_font_list(matplotlib: Any) -> None:
     from . import fonts
 
@@ -87,6 +82,16 @@ def _system(command: str | bytes) -> int:
     return -code if code < 0 else code << 8
 
 
+def _waitpid(pid: int, options: int, /) -> tuple[int, int]:
+    """After a rollback, earlier children are gone. `subprocess` would take that for success."""
+    try:
+        return posix.waitpid(pid, options)
+    except ChildProcessError:
+        if (status := native.ended_child(pid)) is None:
+            raise
+    return pid, status
+
+
 _patches: dict[str, Callable[[Any], None]] = {
     "linecache": sources.patch_linecache,
     "inspect": sources.patch_inspect,
@@ -105,7 +110,6 @@ _patches: dict[str, Callable[[Any], None]] = {
     "matplotlib": _kept_font_list,
     "matplotlib.pyplot": _show_figures,
     "PIL.Image": _show_images,
-    "tqdm.std": _plain_progress_bars,
 }
 
 
@@ -134,7 +138,7 @@ class _Loader:
 
 
 def install() -> None:
-    os.system = _system  # type: ignore[assignment]
+    vars(os).update(system=_system, waitpid=_waitpid)
     for name in _patches.keys() & sys.modules.keys():
         _patches[name](sys.modules[name])
     sys.meta_path.insert(0, _Finder())

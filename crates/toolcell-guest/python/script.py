@@ -51,7 +51,8 @@ class Ending:
     was_interrupted = access_denied = name_lookup_failed = file_too_large = False
     value: str | None = None
     exception: str | None = None
-    python_threads: tuple[tuple[int, str], ...] = ()
+    busy_threads: tuple[str, ...] = ()
+    appended_files: tuple[int, ...] = ()
     loop_descriptors: tuple[int, ...] = ()
 
 
@@ -103,11 +104,12 @@ def run(number: int, source: str) -> Ending:
         calls.abandon()
     if unflushed.flush(source):
         ending.exit_code = ending.exit_code or 1
+    ending.appended_files = unflushed.appended_files
     streams.finish()
     if loop := sys.modules.get(_LOOP):
         ending.loop_descriptors = loop.descriptors()
     ending.value = _value
-    ending.working_threads, ending.python_threads = leftovers.threads()
+    ending.working_threads, ending.busy_threads = leftovers.threads()
     return ending
 
 

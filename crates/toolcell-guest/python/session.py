@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import gc
 import os
 import site
@@ -100,7 +99,8 @@ def enter(workspace: bytes, scratch: bytes) -> None:
         numpy_random.seed()  # Unlike `random`, it has no fork hook.
     if warm_modules := sys.modules.get(f"{PACKAGE}.warm"):
         warm_modules.enter()
-    _renumber_main_thread()
+    if threading := sys.modules.get("threading"):  # Python's fork hooks may not have run.
+        threading.main_thread()._native_id = os.getpid()
     script.enter(os.fsdecode(workspace))
 
 
@@ -114,16 +114,14 @@ def names_used_by(source: str) -> tuple[str, ...] | None:
     return names.used_by(source)
 
 
-def has_python_threads() -> bool:
-    return _thread._count() > 0
+def took_over(closed: tuple[tuple[int, bytes], ...], new_ids: tuple[tuple[int, int], ...]) -> None:
+    """`closed` has descriptors with their paths, and `new_ids` each thread's old and new id."""
+    if "threading" in sys.modules:
+        from . import process_ids
 
-
-def took_over() -> None:
+        process_ids.renew(dict(new_ids))
     streams.restore()
-    _renumber_main_thread()
+    if closed:
+        from . import closing
 
-
-def _renumber_main_thread() -> None:
-    """The one part of Python's own fork hooks that a process without other threads needs."""
-    if threading := sys.modules.get("threading"):
-        threading.main_thread()._native_id = os.getpid()
+        closing.close_owners(dict(closed))

@@ -1,6 +1,6 @@
 //! This process's channel to the host.
 //!
-//! There is no reader thread, which would add a hop to every call and rule out a rollback copy.
+//! There is no reader thread, which would add a hop to every call and slow each rollback copy.
 //! Between scripts the main thread reads, and during one, whichever thread waits for an answer.
 
 use std::collections::VecDeque;
@@ -69,6 +69,22 @@ pub fn adopt(channel: OwnedFd) -> io::Result<()> {
     descriptors::replace(CHANNEL, &channel)?;
     *inbox() = Inbox::default(); // It may hold the channels of other interpreters.
     send(&encode(&FromInterpreter::Hello(claim())))
+}
+
+/// For a copy that has taken over: returns its first frame, and lets no Python thread run meanwhile.
+pub fn take_over() -> io::Result<Frame> {
+    claim();
+    let mut inbox = inbox();
+    *inbox = Inbox::default(); // It may hold messages to the original.
+    loop {
+        if let Some(frame) = inbox.take()? {
+            return Ok(frame);
+        }
+        match inbox.read(true) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+    }
 }
 
 pub fn send(frames: &[u8]) -> io::Result<()> {

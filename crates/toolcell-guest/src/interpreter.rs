@@ -6,11 +6,14 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use toolcell_protocol::descriptors::STANDARD_STREAMS;
-use toolcell_protocol::{Filter, FromInterpreter, Operation, ScriptId, ToInterpreter, encode};
+use toolcell_protocol::{
+    Filter, FrameError, FromInterpreter, Operation, ScriptId, ToInterpreter, encode,
+};
 
 use crate::channel::{self, Fault, failed, inbox};
 use crate::linux::process_tree::{self, Children};
-use crate::linux::{confinement, descriptors, fork, memory, writes};
+use crate::linux::{confinement, descriptors, memory, writes};
+use crate::rollback::{self, Forked, ended_children};
 use crate::session::Session;
 use crate::warm_up;
 
@@ -56,29 +59,16 @@ impl Interpreter<'_> {
                 ToInterpreter::Inspect { script, source } => self.inspect(script, source)?,
                 ToInterpreter::Run { script, source } => self.run_script(script, source)?,
                 ToInterpreter::Answer(_) => {} // Its script has ended.
-                ToInterpreter::StopIdleThreads => {
-                    // A library's thread could be at work for a Python thread.
-                    if !self.session.has_python_threads()? {
-                        fork::stop_idle_threads();
-                    }
-                    send(&FromInterpreter::Ready)?;
-                }
-                ToInterpreter::Copy { has_allocator_thread } => self.copy(has_allocator_thread)?,
+                ToInterpreter::Copy => self.copy()?,
                 ToInterpreter::Prefault(pages) => memory::prefault(&pages),
-                ToInterpreter::TakeOver { offsets } => {
-                    process_tree::set_subreaper(true)?;
-                    offsets
-                        .into_iter()
-                        .try_for_each(|(file, offset)| descriptors::seek(file, offset))?;
-                    self.session.took_over()?;
-                }
+                ToInterpreter::TookOver { .. } => {} // `copy` reads it.
             }
         }
     }
 
     fn set_up(&mut self, scratch: &OsString, is_spare: bool) -> Result<(), Fault> {
         process_tree::start_session().map_err(failed(Operation::StartSession))?;
-        process_tree::set_subreaper(true).map_err(failed(Operation::BecomeSubreaper))?;
+        process_tree::become_subreaper().map_err(failed(Operation::BecomeSubreaper))?;
         std::env::set_current_dir(&self.workspace).map_err(failed(Operation::EnterWorkspace))?;
         replace_pipes().map_err(failed(Operation::SetUpDescriptors))?;
         let confine = |filter| {
@@ -119,11 +109,11 @@ impl Interpreter<'_> {
             self.session.reap_orphans()?;
             children = process_tree::children();
         }
-        done.has_children = children != Children::None;
+        done.leftovers.has_children = children != Children::None;
         done.troubles.file_too_large |= writes::has_reached_file_limit();
         done.troubles.disk_full = writes::is_disk_full(&self.workspace);
         let imports = self.session.new_imports()?;
-        done.has_imported = imports.is_some();
+        done.leftovers.has_imported = imports.is_some();
         let (imported, compiled) = imports.unwrap_or_default();
         let imported = imported.iter().map(|module| FromInterpreter::Imported(module));
         let compiled = compiled.iter().map(|source| FromInterpreter::Compiled(source));
@@ -136,19 +126,30 @@ impl Interpreter<'_> {
         Ok(())
     }
 
-    /// Forks the rollback copy, which then waits to be told to take over. Python's fork hooks stay
-    /// out of it: the copy continues this process, so `random` must not be seeded again.
-    fn copy(&self, has_allocator_thread: bool) -> Result<(), Fault> {
-        let channel = inbox().take_descriptor();
-        // If either fails, the host sees the new channel close.
-        if let Ok(channel) = channel
-            && let Ok(true) = fork::fork_sibling(has_allocator_thread)
-        {
-            process_tree::leave_process_group()?;
-            return Ok(channel::adopt(channel)?);
-        }
-        send(&FromInterpreter::Ready)?;
-        // Most sessions end after one script, and are spared the memory that this takes.
-        if self.scripts_run > 1 { warm_up::run_empty_script(self.session) } else { Ok(()) }
+    /// It also returns in the copy, once that has taken over.
+    fn copy(&self) -> Result<(), Fault> {
+        let Ok(channel) = inbox().take_descriptor() else { return Ok(()) };
+        // A restarted thread that waits for a child must not look here before the list is filled.
+        let mut ended_children = ended_children();
+        let new_thread_ids = match rollback::fork_copy(channel) {
+            Forked::TookOver(new_thread_ids) => new_thread_ids,
+            // Most sessions end after one script, and are spared the memory that a warm-up takes. And
+            // during one, another thread could read the host's next message.
+            Forked::Original { has_threads } if has_threads || self.scripts_run < 2 => {
+                return Ok(());
+            }
+            Forked::Original { .. } => {
+                drop(ended_children);
+                return warm_up::run_empty_script(self.session);
+            }
+        };
+        let frame = channel::take_over()?;
+        let ToInterpreter::TookOver { closed, children } = frame.decode()? else {
+            return Err(FrameError::Malformed.into());
+        };
+        ended_children.extend(children);
+        drop(ended_children);
+        self.session.took_over(&closed, &new_thread_ids)?;
+        send(&FromInterpreter::Ready)
     }
 }

@@ -11,6 +11,7 @@ mod interpreter;
 mod linux;
 mod native;
 mod python;
+mod rollback;
 mod session;
 mod template;
 mod warm_up;

@@ -10,9 +10,9 @@ use toolcell_protocol::{
 };
 
 use crate::calls::{self, calls, of_running_script};
-use crate::channel;
 use crate::linux::{confinement, descriptors, socket};
 use crate::python::{self, Object, Raised, Result, ToPython, function};
+use crate::{channel, rollback};
 
 macro_rules! sources {
     ($($name:ident)*) => {
@@ -21,8 +21,8 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources![
-    arguments calls compiler failure figures fonts images imported imports interrupt leftovers logs loop names
-    patches pictures reloading results script session sources streams threads tools unawaited unflushed
+    arguments calls closing compiler failure figures fonts images imported imports interrupt leftovers logs loop names
+    patches pictures process_ids reloading results script session sources streams threads tools unawaited unflushed
     values warm warm_fixups warming
 ];
 
@@ -78,6 +78,7 @@ pub fn install() -> Result<()> {
                     choose.call(c"__call__", (&name,))?.call(c"__call__", (&name,))
                 }),
             ),
+            (c"ended_child", function!(|child: i32| Ok(ended_child(child)))),
             (c"written_files", function!(|| Ok(descriptors::written_files()))),
         ],
     )?;
@@ -96,6 +97,11 @@ fn fixed_variables() -> Vec<(&'static str, &'static str)> {
     let of =
         |it: &Library| Vec::from_iter(it.fixed_variables.iter().map(|name| (it.package, *name)));
     LIBRARIES.iter().flat_map(of).collect()
+}
+
+fn ended_child(child: i32) -> Option<i32> {
+    // In a script's forked child the lock may be stuck.
+    channel::is_owner().then(rollback::ended_children)?.remove(&child.try_into().ok()?)
 }
 
 fn confine_thread(ruleset: Option<i32>) -> std::io::Result<()> {

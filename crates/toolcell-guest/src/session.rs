@@ -2,7 +2,10 @@
 
 use std::ffi::OsString;
 
-use toolcell_protocol::{Done, FontList, Function, Installation, ScriptId, Troubles};
+use arrayvec::ArrayVec;
+use toolcell_protocol::{
+    Done, FontList, Function, Installation, Leftovers, Pid, ScriptId, Troubles,
+};
 
 use crate::calls::calls;
 use crate::native;
@@ -90,7 +93,6 @@ impl Session {
     pub fn run(&self, script: ScriptId, source: &str) -> Result<Done> {
         calls().begin_script();
         let ending = self.0.call(c"run", (script, source))?;
-        let threads: Vec<(u32, String)> = ending.get(c"python_threads")?;
         let mut done = Done {
             script,
             exit_code: ending.get::<u32>(c"exit_code")? as u8,
@@ -101,9 +103,10 @@ impl Session {
             working_threads: ending.get(c"working_threads")?,
             ..Done::default()
         };
-        done.python_threads.extend(threads.into_iter().take(done.python_threads.capacity()));
-        done.loop_descriptors
-            .extend(ending.get::<Vec<i32>>(c"loop_descriptors")?.into_iter().take(2));
+        let Leftovers { busy_threads, loop_descriptors, appended_files, .. } = &mut done.leftovers;
+        fill(busy_threads, ending.get(c"busy_threads")?);
+        fill(loop_descriptors, ending.get(c"loop_descriptors")?);
+        fill(appended_files, ending.get(c"appended_files")?);
         if done.exception.is_some() {
             done.troubles = Troubles {
                 access_denied: ending.get(c"access_denied")?,
@@ -124,13 +127,18 @@ impl Session {
         self.call(c"reap_orphans", ())
     }
 
-    pub fn has_python_threads(&self) -> Result<bool> {
-        self.0.call(c"has_python_threads", ())?.extract()
+    pub fn took_over(
+        &self,
+        closed: &Vec<(i32, OsString)>,
+        new_thread_ids: &Vec<(Pid, Pid)>,
+    ) -> Result<()> {
+        self.call(c"took_over", (closed, new_thread_ids))
     }
+}
 
-    pub fn took_over(&self) -> Result<()> {
-        self.call(c"took_over", ())
-    }
+/// What does not fit is left out.
+fn fill<T, const N: usize>(list: &mut ArrayVec<T, N>, items: Vec<T>) {
+    list.extend(items.into_iter().take(N));
 }
 
 impl ToPython for Function {

@@ -53,7 +53,7 @@ pub fn run() -> (Session, Option<Filter>) {
 fn start() -> Result<(Session, Configuration), Fault> {
     let pid = channel::claim();
     descriptors::set_up().map_err(failed(Operation::SetUpDescriptors))?;
-    process_tree::set_subreaper(true).map_err(failed(Operation::BecomeSubreaper))?;
+    process_tree::become_subreaper().map_err(failed(Operation::BecomeSubreaper))?;
     let session = Session::load()?;
     send(&FromTemplate::Started { pid, python: session.installation()? })?;
 

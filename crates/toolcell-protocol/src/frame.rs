@@ -1,15 +1,18 @@
 //! A frame is a 3-byte mark, a length (a little-endian `u32`), and one message in postcard's
 //! encoding. Descriptors that go with a message are sent with its frame's first byte.
 
-use std::fmt;
+use std::{fmt, io};
 
 use bytes::{Buf, Bytes, BytesMut};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 const MARK: &[u8] = b"\xf7tc";
 const HEADER: usize = 7;
 /// After a larger frame the buffer is replaced, so that an idle session does not keep its memory.
 const KEPT_BUFFER: usize = 1 << 16;
+/// The most bytes of a frame for `read_small` and `write_small`.
+const SMALL: usize = 64;
 
 /// One message, not yet decoded. Long texts in the decoded message borrow from it.
 #[derive(Debug)]
@@ -64,6 +67,25 @@ pub fn encode_head(message: &impl Serialize, length: usize) -> Vec<u8> {
     let total = u32::try_from(head.len() - HEADER + length).expect("it is under 4 GiB");
     head[MARK.len()..HEADER].copy_from_slice(&total.to_le_bytes());
     head
+}
+
+/// Passes a small message's frame to `write`, and allocates no memory.
+pub fn write_small<T>(message: &impl Serialize, write: impl FnOnce(&[u8]) -> T) -> T {
+    let mut frame = [0; SMALL];
+    let length = postcard::to_slice(message, &mut frame[HEADER..]).expect("it is small").len();
+    frame[..MARK.len()].copy_from_slice(MARK);
+    frame[MARK.len()..HEADER].copy_from_slice(&(length as u32).to_le_bytes());
+    write(&frame[..HEADER + length])
+}
+
+/// Reads exactly one small message, and allocates no memory.
+pub fn read_small<T: DeserializeOwned>(mut source: impl io::Read) -> io::Result<T> {
+    let mut frame = [0; SMALL];
+    source.read_exact(&mut frame[..HEADER])?;
+    let length = announced_length(&frame).unwrap_or(SMALL);
+    let message = frame.get_mut(HEADER..HEADER + length).ok_or(io::ErrorKind::InvalidData)?;
+    source.read_exact(message)?;
+    postcard::from_bytes(message).map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
 fn announced_length(inbox: &[u8]) -> Option<usize> {

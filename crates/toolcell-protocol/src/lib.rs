@@ -4,6 +4,7 @@
 //! The *template* is a Python process that never runs a script. An *interpreter* is a fork of it
 //! that serves one runner, and its *copy* is a paused fork of that. Each has a socket to the host.
 
+pub mod copy;
 pub mod descriptors;
 pub mod folders;
 mod frame;
@@ -11,5 +12,5 @@ pub mod libraries;
 pub mod mappings;
 mod messages;
 
-pub use frame::{Frame, FrameError, encode, encode_head, missing_bytes};
+pub use frame::{Frame, FrameError, encode, encode_head, missing_bytes, read_small, write_small};
 pub use messages::*;

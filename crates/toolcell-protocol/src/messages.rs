@@ -163,14 +163,14 @@ pub enum ToInterpreter<'a> {
     Run { script: ScriptId, source: &'a str },
     /// Each call gets exactly one, also a cancelled call.
     Answer(#[serde(borrow)] Answer<'a>),
-    /// Let libraries end their idle threads. It is answered by `Ready`.
-    StopIdleThreads,
-    /// Comes with a socket, on which the copy says `Hello`. It is answered by `Ready`.
-    Copy { has_allocator_thread: bool },
+    /// Fork the rollback copy. It comes with a socket for the messages of [`copy`](crate::copy).
+    Copy,
     /// The next script is likely to write to these pages, which are shared with the copy.
     Prefault(Vec<Range<usize>>),
-    /// To a copy: take over, and put back these descriptors' file offsets.
-    TakeOver { offsets: Vec<(i32, u64)> },
+    /// The first message to a copy that has taken over. It names the descriptors that were closed,
+    /// with any file's path, and the original's children, with their wait statuses. It is answered
+    /// by `Ready`.
+    TookOver { closed: Vec<(i32, OsString)>, children: Vec<(Pid, i32)> },
 }
 
 /// A tool, as a script sees it.
@@ -261,14 +261,23 @@ pub struct Done {
     pub exception: Option<String>,
     pub troubles: Troubles,
     pub cancelled_tasks: u32,
-    pub has_imported: bool,
-    pub has_children: bool,
     /// The threads that it started and left at work.
     pub working_threads: u32,
-    /// Python's threads beside the main one, by id, with their names.
-    pub python_threads: ArrayVec<(Pid, String), 32>,
+    pub leftovers: Leftovers,
+}
+
+/// What the rollback copy depends on, and only the guest knows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Leftovers {
+    /// Whether the last script imported a module.
+    pub has_imported: bool,
+    pub has_children: bool,
+    /// The names of Python's threads, but for the main one and libraries' idle ones.
+    pub busy_threads: ArrayVec<String, 32>,
     /// The sockets of the event loop for top-level `await`, which hold no state.
     pub loop_descriptors: ArrayVec<i32, 2>,
+    /// The plain text files that Python has open for appending.
+    pub appended_files: ArrayVec<i32, 128>,
 }
 
 /// What a script ran into, as an exception's class and errno, a signal or the kernel tell.

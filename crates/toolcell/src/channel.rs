@@ -124,6 +124,15 @@ impl Channel {
         }
     }
 
+    /// Waits until the queue is written.
+    pub async fn flush(&mut self) -> Result<(), ChannelError> {
+        poll_fn(|cx| {
+            self.poll_flush(cx)?;
+            if self.outbox.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+        .await
+    }
+
     /// Writes what it can, and wakes the task when it can write more.
     fn poll_flush(&mut self, cx: &mut Context) -> Result<(), ChannelError> {
         loop {

@@ -20,6 +20,8 @@ pub struct ExecResult {
     pub aborted: bool,
     /// What became of the runner's variables.
     pub state: State,
+    /// What a rollback could not put back: closed files, pipes and sockets, and ended children.
+    pub missing: Vec<String>,
     /// A bounded `repr` of the script's final expression, if that is not `None`.
     pub value: Option<String>,
     /// The last 1,000 tool calls, oldest first.

@@ -123,7 +123,7 @@ fn json_gives_a_result_per_line_and_keep_going_shows_rollback() {
     assert!(results[2].as_object_mut().unwrap().remove("duration_ms").unwrap().is_number());
     let expected = json!({
         "stdout": "x\n", "stderr": "", "return_code": 0, "outcome": "finished", "aborted": false,
-        "state": "kept", "value": "1", "calls": [], "call_count": 0, "images": [],
+        "state": "kept", "missing": [], "value": "1", "calls": [], "call_count": 0, "images": [],
     });
     assert_eq!(results[2], expected);
     for option in

@@ -57,11 +57,6 @@ pub fn flush_c_streams() {
     unsafe { libc::fflush(std::ptr::null_mut()) };
 }
 
-pub fn seek(descriptor: RawFd, offset: u64) -> io::Result<()> {
-    // SAFETY: it takes only integers.
-    check(unsafe { libc::lseek(descriptor, offset as i64, libc::SEEK_SET) }).map(drop)
-}
-
 /// The descriptor and inode of each file that a script has open for writing. Pipes and sockets are
 /// left out, as flushing them could wait for ever.
 pub fn written_files() -> Vec<(RawFd, u64)> {

@@ -5,7 +5,11 @@ pub mod descriptors;
 pub mod fork;
 pub mod memory;
 pub mod process_tree;
+mod processor;
+pub mod repairs;
+pub mod shared_memory;
 pub mod socket;
+pub mod threads;
 pub mod writes;
 
 use std::io;

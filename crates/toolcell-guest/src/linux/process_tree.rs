@@ -8,8 +8,8 @@ use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 use super::check;
 
-pub fn set_subreaper(is_subreaper: bool) -> io::Result<()> {
-    Ok(rustix::process::set_child_subreaper(is_subreaper.then_some(Pid::INIT))?)
+pub fn become_subreaper() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(Pid::INIT))?)
 }
 
 /// Gives a new interpreter a session of its own, which is how the host knows its processes. When

@@ -4,7 +4,7 @@ use std::process::ExitStatus;
 
 use super::{ChannelError, Source, describe_exit};
 use crate::settings::{Setting, Settings};
-use crate::units::size;
+use crate::units::{seconds, size};
 
 /// Why an interpreter has died, or is killed.
 #[derive(Clone, Debug, PartialEq)]
@@ -17,6 +17,8 @@ pub enum Death {
     TemplateDied,
     /// The interpreter was to be replaced by its copy, but the copy had died.
     CopyGone,
+    /// A takeover, or the making of a copy, did not end within the start timeout.
+    Hung,
     /// The workspace or scratch folder was removed while the interpreter was idle. The sandbox
     /// would keep the interpreter out of a new folder with the same name.
     FoldersRemoved,
@@ -66,6 +68,11 @@ impl Death {
             Self::TemplateDied => killed(&"the process it was forked from died"),
             Self::Outdated => killed(&"its template was replaced"),
             Self::CopyGone => killed(&"its rollback copy was gone"),
+            Self::Hung => killed(&format_args!(
+                "it did not respond within {} ({})",
+                seconds(settings.start_timeout),
+                settings.name(Setting::StartTimeout)
+            )),
             Self::FoldersRemoved => {
                 "its workspace or its temporary folder was removed from outside, \
                 with the files in it, and has been made again"

@@ -3,6 +3,7 @@
 
 mod death;
 mod obstacle;
+mod rollback;
 mod start;
 
 use std::os::unix::process::ExitStatusExt;
@@ -12,6 +13,7 @@ use std::{fmt, io};
 
 pub use death::{Death, Limit};
 pub use obstacle::Obstacle;
+pub use rollback::{NoCopy, NotRestored};
 pub use start::{SandboxFault, StartFailure};
 
 /// Why a channel to a guest is of no more use.

@@ -167,8 +167,7 @@ impl StartFailure {
                 format!("cannot preload {module}: {exception}")
             }
             Self::Unforkable { module, obstacle } => {
-                let cause =
-                    format!("it cannot be forked safely, because {}", obstacle.describe(settings));
+                let cause = format!("it cannot be forked safely, because {obstacle}");
                 match module {
                     Some(module) => format!(
                         "cannot preload {module}: {cause}. Import it in the script instead."

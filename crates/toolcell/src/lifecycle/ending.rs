@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use crate::cause::{Death, Obstacle, StartFailure};
+use crate::cause::{Death, NoCopy, NotRestored, StartFailure};
 use crate::result::{Outcome, State};
 use crate::settings::{Setting, Settings, SourceTooLong};
 use crate::units::seconds;
@@ -18,6 +18,8 @@ pub struct Verdict {
     pub variables: Variables,
     /// Why the variables were gone before this exec began, if no result has said so yet.
     pub lost_before: Option<Loss>,
+    /// What takeovers since the last result could not put back.
+    pub not_restored: Option<Box<NotRestored>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,7 +38,7 @@ pub enum Ending {
     Busy,
     TooLong(usize, SourceTooLong),
     StartFailed(JobError),
-    TakeoverFailed(JobError),
+    TakeoverFailed(Death),
 }
 
 /// Why a start, a copy or a takeover failed.
@@ -53,17 +55,17 @@ pub enum Loss {
     KilledWithCopy,
     /// The interpreter was ended after this long without a script, as this setting requires.
     Reclaimed(Duration, Setting),
-    CopyFailed(JobError),
     /// The rollback copy could not take over. A result may already have said that the variables
     /// were restored, so the next script is refused rather than run without them.
-    TakeoverFailed(JobError),
+    TakeoverFailed(Death),
 }
 
-impl JobError {
-    fn describe(&self, settings: &Settings) -> String {
-        match self {
-            Self::Start(failure) => failure.cause(settings),
-            Self::Died(death) => death.describe(settings),
+impl From<JobError> for Death {
+    /// For a copy or a takeover. Neither starts anything, so only its deadline fails it as a start.
+    fn from(error: JobError) -> Self {
+        match error {
+            JobError::Start(_) => Self::Hung,
+            JobError::Died(death) => death,
         }
     }
 }
@@ -71,14 +73,13 @@ impl JobError {
 impl Loss {
     fn describe(&self, settings: &Settings) -> String {
         match self {
-            Self::Died(death) => death.describe(settings),
+            Self::Died(death) | Self::TakeoverFailed(death) => death.describe(settings),
             Self::KilledWithCopy => "the interpreter and its copy were killed".into(),
             &Self::Reclaimed(idle, setting) => format!(
                 "the interpreter was reclaimed after {} without a script ({})",
                 seconds(idle),
                 settings.name(setting)
             ),
-            Self::CopyFailed(error) | Self::TakeoverFailed(error) => error.describe(settings),
         }
     }
 }
@@ -89,12 +90,16 @@ pub enum Variables {
     Untouched,
     Kept,
     RolledBack,
-    Lost(Obstacle),
+    Lost(NoCopy),
 }
 
 impl Verdict {
+    pub fn new(ending: Ending, variables: Variables) -> Self {
+        Self { ending, variables, lost_before: None, not_restored: None }
+    }
+
     pub fn refused(ending: Ending) -> Self {
-        Self { ending, variables: Variables::Untouched, lost_before: None }
+        Self::new(ending, Variables::Untouched)
     }
 
     pub fn disposed() -> Self {
@@ -140,6 +145,10 @@ impl Verdict {
             (_, Variables::RolledBack) => State::RolledBack,
             (_, Variables::Kept | Variables::Untouched) => State::Kept,
         }
+    }
+
+    pub fn missing(&self) -> Vec<String> {
+        self.not_restored.as_deref().map(NotRestored::missing).unwrap_or_default()
     }
 
     /// The lines that follow the script's own output in `stderr`. If `only_script` is true, the
@@ -195,12 +204,16 @@ impl Verdict {
             (Variables::RolledBack, _) => {
                 notes.push(format!("Variables are as they were before this script. {NOT_UNDONE}"));
             }
-            (Variables::Lost(obstacle), _) => notes.push(format!(
+            (Variables::Lost(cause), _) => notes.push(format!(
                 "All variables were lost, because {}. Define them again. {NOT_UNDONE}",
-                obstacle.describe(settings)
+                cause.describe(settings)
             )),
             _ => {}
         }
+        if self.variables != Variables::RolledBack && self.not_restored.is_some() {
+            notes.push("The interpreter died between scripts, and was rolled back to the end of the last one.".into());
+        }
+        notes.extend(self.not_restored.iter().flat_map(|it| it.notes()));
         notes.extend(self.lost_before.iter().map(|cause| {
             format!("The variables of earlier scripts were lost before this one: {}. Define them again.", cause.describe(settings))
         }));

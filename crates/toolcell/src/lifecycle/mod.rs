@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 pub use ending::{Ending, JobError, Loss, Variables, Verdict};
 
-use crate::cause::{Death, Obstacle, StartFailure};
+use crate::cause::{Death, NoCopy, NotRestored, StartFailure};
 use crate::settings::{Setting, Settings};
 use crate::units::after;
 
@@ -26,14 +26,19 @@ pub type InterpreterId = u64;
 /// arrives where raising an exception would do harm.
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
 
+/// A session that dies more often than this with no script in between is given up. A thread that
+/// crashes it would otherwise do so again after each takeover.
+const MOST_IDLE_TAKEOVERS: u8 = 3;
+
 /// What the runner can fall back on if the interpreter dies now.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fallback {
     /// No script has run, so a new interpreter is as good as this one.
     Fresh,
-    Copy,
+    /// If `has_outside` is true, a takeover reports [`Event::Judged`], and a result waits for that.
+    Copy { has_outside: bool },
     /// There is no rollback copy, for this reason, so the variables would be lost.
-    None(Obstacle),
+    None(NoCopy),
 }
 
 /// Work that ends in [`Event::Prepared`] or [`Event::Failed`].
@@ -51,7 +56,9 @@ pub enum Event {
     Prepared(InterpreterId, Fallback),
     Failed(InterpreterId, JobError),
     Died(InterpreterId, Death),
-    CopyDied(InterpreterId),
+    CopyLost(InterpreterId, NoCopy),
+    /// A takeover has found out what it cannot put back.
+    Judged(InterpreterId, NotRestored),
     Done {
         exec: ExecId,
         code: i32,
@@ -110,6 +117,11 @@ pub struct Lifecycle {
     waiting: Option<Exec>,
     /// A loss of variables between scripts, which the next result must report.
     loss: Option<Loss>,
+    /// An exec that was stopped, and whose result waits for [`Event::Judged`].
+    stopped: Option<(ExecId, Ending)>,
+    /// What the next result must report of the takeovers since the last.
+    not_restored: Option<Box<NotRestored>>,
+    idle_takeovers: u8,
     actions: VecDeque<Action>,
 }
 
@@ -131,6 +143,9 @@ impl Lifecycle {
             last_exec: 0,
             waiting: None,
             loss: None,
+            stopped: None,
+            not_restored: None,
+            idle_takeovers: 0,
             actions: VecDeque::new(),
         }
     }
@@ -194,6 +209,7 @@ impl Lifecycle {
         }
         let current = self.current();
         self.kill();
+        self.settle_stopped(Variables::Lost(NoCopy::Disposed));
         self.phase = Phase::Disposed;
         self.waiting = None;
         self.actions.extend(current.map(|exec| Action::Settle(exec, Verdict::disposed())));
@@ -204,6 +220,15 @@ impl Lifecycle {
         match (event, &mut self.phase) {
             (Event::Prepared(id, fallback), Phase::Preparing { .. }) if id == interpreter => {
                 self.phase = Phase::Idle { fallback };
+                self.settle_stopped(Variables::RolledBack);
+            }
+            (Event::Judged(id, not_restored), Phase::Preparing { job: Job::Restore, .. })
+                if id == interpreter =>
+            {
+                if not_restored != NotRestored::default() {
+                    self.not_restored.get_or_insert_default().merge(not_restored);
+                }
+                self.settle_stopped(Variables::RolledBack);
             }
             (Event::Failed(id, cause), &mut Phase::Preparing { job, .. }) if id == interpreter => {
                 self.fail(job, cause);
@@ -219,33 +244,34 @@ impl Lifecycle {
                 // The copy holds the same memory and is confined to the same folders, so restoring
                 // it cannot cure an exceeded limit or a removed folder.
                 let affects_copy = matches!(death, Death::OverLimit(_) | Death::FoldersRemoved);
-                if *fallback == Fallback::Copy && !affects_copy {
+                let has_copy = matches!(fallback, Fallback::Copy { .. });
+                if has_copy && !affects_copy && self.idle_takeovers < MOST_IDLE_TAKEOVERS {
+                    self.idle_takeovers += 1;
                     self.prepare(Job::Restore, now);
                 } else {
                     self.retire(Loss::Died(death));
                 }
             }
             (
-                Event::CopyDied(id),
+                Event::CopyLost(id, cause),
                 Phase::Idle { fallback, .. } | Phase::Running { fallback, .. },
             ) if id == interpreter => {
-                *fallback = Fallback::None(Obstacle::CopyKilled);
+                *fallback = Fallback::None(cause);
             }
             // The copy was found dead as its takeover began. If the stopped script's result has not
             // been delivered, it must not promise the variables.
-            (Event::CopyDied(id), Phase::Preparing { job: Job::Restore, .. })
+            (Event::CopyLost(id, cause), Phase::Preparing { job: Job::Restore, .. })
                 if id == interpreter =>
             {
+                self.kill();
                 match self.actions.front_mut() {
                     Some(Action::Settle(
                         _,
                         Verdict { variables: variables @ Variables::RolledBack, .. },
-                    )) => {
-                        *variables = Variables::Lost(Obstacle::CopyKilled);
-                    }
+                    )) => *variables = Variables::Lost(cause),
+                    _ if self.stopped.is_some() => self.settle_stopped(Variables::Lost(cause)),
                     _ => self.loss = Some(Loss::KilledWithCopy),
                 }
-                self.kill();
             }
             (Event::Done { exec, code, timed_out }, Phase::Running { exec: sent, clock, .. })
                 if running == Some(exec) =>
@@ -258,7 +284,7 @@ impl Lifecycle {
                 if self.rollback {
                     self.prepare(Job::Copy, now);
                 } else {
-                    self.phase = Phase::Idle { fallback: Fallback::None(Obstacle::RollbackOff) };
+                    self.phase = Phase::Idle { fallback: Fallback::None(NoCopy::RollbackOff) };
                 }
             }
             (Event::Paused(exec, held), Phase::Running { clock, .. }) if running == Some(exec) => {
@@ -318,7 +344,7 @@ impl Lifecycle {
                 let fallback = mem::replace(fallback, Fallback::Fresh);
                 let clock = Clock::Ticking { until: after(now, exec.time_limit) };
                 self.phase = Phase::Running { exec, fallback, clock };
-                self.waiting = None;
+                (self.waiting, self.idle_takeovers) = (None, 0);
                 self.actions.push_back(Action::Send(exec.id));
             }
             _ => {}
@@ -357,13 +383,14 @@ impl Lifecycle {
             return;
         };
         match fallback {
-            Fallback::Copy => self.prepare(Job::Restore, now),
+            Fallback::Copy { .. } => self.prepare(Job::Restore, now),
             _ => self.kill(),
         }
         let variables = match fallback {
-            Fallback::None(obstacle) => Variables::Lost(obstacle),
+            Fallback::Copy { has_outside: true } => return self.stopped = Some((exec.id, ending)),
+            Fallback::None(cause) => Variables::Lost(cause),
             _ if self.rollback => Variables::RolledBack,
-            _ => Variables::Lost(Obstacle::RollbackOff),
+            _ => Variables::Lost(NoCopy::RollbackOff),
         };
         self.settle(exec.id, ending, variables);
     }
@@ -372,8 +399,12 @@ impl Lifecycle {
         self.kill();
         match job {
             Job::Start => self.settle_unsent(Ending::StartFailed(cause)),
-            Job::Copy => self.loss = Some(Loss::CopyFailed(cause)),
-            Job::Restore => self.loss = Some(Loss::TakeoverFailed(cause)),
+            Job::Copy => self.loss = Some(Loss::Died(cause.into())),
+            // No result has promised the variables yet, so the next script need not be refused.
+            Job::Restore if self.stopped.is_some() => {
+                self.settle_stopped(Variables::Lost(NoCopy::TakeoverFailed(cause.into())))
+            }
+            Job::Restore => self.loss = Some(Loss::TakeoverFailed(cause.into())),
         }
     }
 
@@ -386,7 +417,7 @@ impl Lifecycle {
     }
 
     fn kill(&mut self) {
-        self.phase = Phase::Absent;
+        (self.phase, self.not_restored) = (Phase::Absent, None);
         self.actions.push_back(Action::Kill);
     }
 
@@ -402,8 +433,15 @@ impl Lifecycle {
         }
     }
 
+    fn settle_stopped(&mut self, variables: Variables) {
+        if let Some((exec, ending)) = self.stopped.take() {
+            self.settle(exec, ending, variables);
+        }
+    }
+
     fn settle(&mut self, exec: ExecId, ending: Ending, variables: Variables) {
-        let lost_before = self.loss.take();
-        self.actions.push_back(Action::Settle(exec, Verdict { ending, variables, lost_before }));
+        let (lost_before, not_restored) = (self.loss.take(), self.not_restored.take());
+        let verdict = Verdict { ending, variables, lost_before, not_restored };
+        self.actions.push_back(Action::Settle(exec, verdict));
     }
 }

@@ -12,6 +12,7 @@ use crate::cause::Limit;
 use crate::result::State;
 
 const FAILURE: JobError = JobError::Start(StartFailure::NotReady);
+const COPY: Fallback = Fallback::Copy { has_outside: false };
 const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
@@ -30,7 +31,8 @@ enum Step {
 
 #[derive(Clone, Debug)]
 enum Report {
-    Prepared { copied: bool },
+    Prepared { copied: bool, has_outside: bool },
+    Judged,
     Failed,
     Died,
     CopyDied,
@@ -40,7 +42,8 @@ enum Report {
 
 fn step() -> impl Strategy<Value = Step> {
     let report = prop_oneof![
-        8 => proptest::bool::weighted(0.8).prop_map(|copied| Report::Prepared { copied }),
+        8 => (proptest::bool::weighted(0.8), any::<bool>()).prop_map(|(copied, has_outside)| Report::Prepared { copied, has_outside }),
+        3 => Just(Report::Judged),
         5 => any::<bool>().prop_map(|timed_out| Report::Done { timed_out }),
         1 => Just(Report::Failed),
         2 => Just(Report::Died),
@@ -134,7 +137,7 @@ impl World {
         let event = match report {
             Report::Prepared { .. } | Report::Failed if is_now && self.job.is_none() => return,
             Report::Died | Report::CopyDied if is_now && self.job.is_some() => return,
-            Report::Prepared { copied } if is_now => Event::Prepared(
+            Report::Prepared { copied, has_outside } if is_now => Event::Prepared(
                 id,
                 match self.job.take() {
                     Some(Job::Start) => {
@@ -143,15 +146,16 @@ impl World {
                     }
                     _ if copied => {
                         self.copy = self.live.clone();
-                        Fallback::Copy
+                        Fallback::Copy { has_outside }
                     }
-                    _ => Fallback::None(Obstacle::ForkFailed),
+                    _ => Fallback::None(NoCopy::ForkFailed),
                 },
             ),
-            Report::Prepared { .. } => Event::Prepared(id, Fallback::Copy),
+            Report::Prepared { .. } => Event::Prepared(id, COPY),
+            Report::Judged => Event::Judged(id, NotRestored::default()),
             Report::Failed => Event::Failed(id, FAILURE),
             Report::Died => Event::Died(id, Death::Exited(ExitStatus::from_raw(9))),
-            Report::CopyDied => Event::CopyDied(id),
+            Report::CopyDied => Event::CopyLost(id, NoCopy::Killed),
             Report::Done { timed_out } => Event::Done { exec, code: 0, timed_out },
             Report::Paused(held) => Event::Paused(exec, held),
         };
@@ -173,7 +177,7 @@ impl World {
                     Job::Copy => assert!(self.live.is_some()),
                     Job::Restore if copy.is_none() => {
                         self.live = None;
-                        self.lifecycle.handle(Event::CopyDied(id), self.now);
+                        self.lifecycle.handle(Event::CopyLost(id, NoCopy::Killed), self.now);
                     }
                     Job::Restore => self.live = copy,
                 }
@@ -293,8 +297,7 @@ fn each_event_is_acted_on_at_once() {
     let mut it = Still(Lifecycle::new(&Settings::default(), false, now), now);
     let death = Death::Exited(ExitStatus::from_raw(9));
     let died = |id| Event::Died(id, death.clone());
-    let settled =
-        |exec, ending, variables| Settle(exec, Verdict { ending, variables, lost_before: None });
+    let settled = |exec, ending, variables| Settle(exec, Verdict::new(ending, variables));
 
     assert_eq!(it.exec(), [Prepare(1, Job::Start)]);
     let failed = settled(1, Ending::StartFailed(FAILURE), Variables::Untouched);
@@ -307,18 +310,18 @@ fn each_event_is_acted_on_at_once() {
         it.after(Event::Done { exec: 2, code: 0, timed_out: false }),
         [finished, Prepare(3, Job::Copy)]
     );
-    it.after(Event::Prepared(3, Fallback::Copy));
+    it.after(Event::Prepared(3, COPY));
     assert_eq!(it.after(died(3)), [Prepare(4, Job::Restore)]);
-    it.after(Event::Prepared(4, Fallback::Copy));
+    it.after(Event::Prepared(4, COPY));
 
     assert_eq!(it.exec(), [Send(3)]);
     let restored = settled(3, Ending::Died(death.clone()), Variables::RolledBack);
     assert_eq!(it.after(died(4)), [Prepare(5, Job::Restore), restored]);
-    it.after(Event::Prepared(5, Fallback::Copy));
+    it.after(Event::Prepared(5, COPY));
 
     assert_eq!(it.exec(), [Send(4)]);
-    it.after(Event::CopyDied(5));
-    let lost = settled(4, Ending::Died(death.clone()), Variables::Lost(Obstacle::CopyKilled));
+    it.after(Event::CopyLost(5, NoCopy::Killed));
+    let lost = settled(4, Ending::Died(death.clone()), Variables::Lost(NoCopy::Killed));
     assert_eq!(it.after(died(5)), [Kill, lost]);
 }
 
@@ -349,8 +352,8 @@ impl Still {
 #[test]
 fn an_idle_death_loses_the_variables_without_a_copy_or_over_a_limit() {
     for (fallback, death) in [
-        (Fallback::None(Obstacle::ForkFailed), Death::TemplateDied),
-        (Fallback::Copy, Death::OverLimit(Limit::Memory)),
+        (Fallback::None(NoCopy::ForkFailed), Death::TemplateDied),
+        (COPY, Death::OverLimit(Limit::Memory)),
     ] {
         let mut it = Still::with(fallback);
         assert_eq!(it.after(Event::Died(1, death.clone())), [Action::Kill]);
@@ -367,7 +370,7 @@ fn a_script_has_timed_out_only_if_it_was_interrupted_and_says_so() {
         (TIME_LIMIT, false, Ending::Finished(1)),
         (Duration::ZERO, true, Ending::Finished(1)),
     ] {
-        let mut it = Still::with(Fallback::Copy);
+        let mut it = Still::with(COPY);
         it.exec();
         it.wait(waited);
         assert_eq!(it.verdict(2, timed_out).ending, ending);
@@ -376,7 +379,7 @@ fn a_script_has_timed_out_only_if_it_was_interrupted_and_says_so() {
 
 #[test]
 fn a_repeated_hold_leaves_the_clock_stopped() {
-    let mut it = Still::with(Fallback::Copy);
+    let mut it = Still::with(COPY);
     it.exec();
     it.after(Event::Paused(2, true));
     it.after(Event::Paused(2, true));
@@ -385,7 +388,7 @@ fn a_repeated_hold_leaves_the_clock_stopped() {
 
 #[test]
 fn a_deferred_exec_begins_nothing_and_keeps_its_interpreter_from_being_reclaimed() {
-    let mut it = Still::with(Fallback::Copy);
+    let mut it = Still::with(COPY);
     let exec = it.0.claim(TIME_LIMIT).unwrap();
     it.0.defer(exec, true);
     it.0.defer(exec - 1, false);
@@ -398,7 +401,7 @@ fn a_deferred_exec_begins_nothing_and_keeps_its_interpreter_from_being_reclaimed
 fn an_abort_kills_a_start_but_not_the_making_of_a_copy() {
     let now = Instant::now();
     let mut starting = Still(Lifecycle::new(&Settings::default(), false, now), now);
-    let mut copying = Still::with(Fallback::Copy);
+    let mut copying = Still::with(COPY);
     copying.exec();
     copying.verdict(2, false);
     for (it, exec, kills) in [(&mut starting, 1, true), (&mut copying, 3, false)] {
@@ -410,7 +413,7 @@ fn an_abort_kills_a_start_but_not_the_making_of_a_copy() {
 
 #[test]
 fn no_script_is_sent_until_its_tools_and_its_interpreter_are_ready() {
-    let mut it = Still::with(Fallback::Copy);
+    let mut it = Still::with(COPY);
     let exec = it.0.claim(TIME_LIMIT).unwrap();
     assert_eq!(it.0.poll(it.1, || false), None);
     assert_eq!(it.act(), [Action::Send(exec)]);
@@ -423,4 +426,38 @@ fn without_rollback_even_a_first_script_that_is_aborted_is_said_to_lose_all() {
     it.exec();
     it.0.abort(1, "test", now);
     assert!(matches!(&it.act()[..], [_, Action::Settle(_, end)] if end.state() == State::Lost));
+}
+
+#[test]
+fn with_outside_things_a_stopped_scripts_result_waits_until_they_are_judged() {
+    let not_restored = NotRestored { closed: vec!["rows.gz".into()], ..NotRestored::default() };
+    let failure = JobError::Died(Death::CopyGone);
+    for (event, state, missing) in [
+        (Event::Judged(2, not_restored), State::RolledBack, vec!["rows.gz"]),
+        (Event::Failed(2, failure), State::Lost, vec![]),
+        (Event::CopyLost(2, NoCopy::Killed), State::Lost, vec![]),
+    ] {
+        let mut it = Still::with(Fallback::Copy { has_outside: true });
+        it.exec();
+        it.0.abort(2, "test", it.1);
+        assert_eq!((it.act(), it.0.current()), (vec![Action::Prepare(2, Job::Restore)], None));
+        let Some(Action::Settle(2, verdict)) = it.after(event).pop() else { panic!() };
+        assert_eq!(verdict.state(), state);
+        assert_eq!(verdict.missing(), missing);
+        assert!(
+            !it.exec().iter().any(|action| matches!(action, Action::Settle(..))),
+            "it is not refused"
+        );
+    }
+}
+
+#[test]
+fn a_session_that_keeps_dying_between_scripts_is_given_up() {
+    let mut it = Still::with(COPY);
+    let died = |id| Event::Died(id, Death::Exited(ExitStatus::from_raw(11)));
+    for id in 1..=u64::from(MOST_IDLE_TAKEOVERS) {
+        assert_eq!(it.after(died(id)), [Action::Prepare(id + 1, Job::Restore)]);
+        it.after(Event::Prepared(id + 1, COPY));
+    }
+    assert_eq!(it.after(died(u64::from(MOST_IDLE_TAKEOVERS) + 1)), [Action::Kill]);
 }

@@ -6,12 +6,13 @@
 //! | [`sandbox`] | Confinement |
 //! | [`usage`], [`pages`] | The memory, threads and processor time of processes |
 //! | [`descriptors`], [`files`] | Descriptor reservations, and opening without following links |
-//! | [`copying`] | Whether a fork of a process would be faithful to it |
+//! | [`forkable`], [`outside`] | What a fork would not copy, of a template and of a session |
 
-pub mod copying;
 pub mod descriptors;
 pub mod files;
+pub mod forkable;
 mod lifeline;
+pub mod outside;
 pub mod pages;
 pub mod process_tree;
 mod procfs;

@@ -92,6 +92,8 @@ pub struct Stat {
     pub session: Pid,
     pub exiting: bool,
     pub threads: usize,
+    /// It has one once it has ended, until it is reaped.
+    pub wait_status: Option<i32>,
 }
 
 /// Reads `/proc/<pid>/stat` of a process or a thread. Returns `None` if it is gone.
@@ -110,5 +112,8 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         session: number(3)?,
         exiting: number(6)? & PF_EXITING != 0,
         threads: number(17)? as usize,
+        wait_status: number(49)
+            .filter(|_| fields[0] == "Z" && fields[17] == "1")
+            .map(|it| it as i32),
     })
 }

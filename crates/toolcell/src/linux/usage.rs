@@ -53,11 +53,23 @@ fn resident(status: &str) -> Option<u64> {
     kilobytes(status, &["RssAnon", "RssShmem"]).or_else(|| kilobytes(status, &["VmRSS"]))
 }
 
-/// Like `anonymous_memory`, but each shared page is divided among the processes that map it. The
-/// time that this takes grows with the process's memory.
-pub fn proportional_memory(pid: Pid) -> io::Result<u64> {
+/// A process's anonymous memory, with regard to the pages that it shares.
+#[derive(Default)]
+pub struct ExactMemory {
+    /// Each shared page is divided among the processes that map it.
+    pub proportional: u64,
+    /// What its death would free.
+    pub unshared: u64,
+}
+
+/// The time that this takes grows with the process's memory.
+pub fn exact_memory(pid: Pid) -> io::Result<ExactMemory> {
     let rollup = read(pid, "smaps_rollup").unwrap_or_default();
-    kilobytes(&rollup, &["Pss_Anon", "Pss_Shmem"]).map_or_else(|| anonymous_memory(pid), Ok)
+    let proportional = kilobytes(&rollup, &["Pss_Anon", "Pss_Shmem"]);
+    Ok(ExactMemory {
+        proportional: proportional.map_or_else(|| anonymous_memory(pid), Ok)?,
+        unshared: kilobytes(&rollup, &["Private_Dirty"]).unwrap_or(0),
+    })
 }
 
 /// The sum of these fields, in bytes.

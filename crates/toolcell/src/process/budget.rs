@@ -20,6 +20,8 @@ const ALLOWANCE: u64 = 8 << 20;
 /// `limit / IDLE_SLACK`, because it loses all its variables. Without the slack, a more exact
 /// measurement could cost a session its variables just after a script had been stopped.
 const IDLE_SLACK: u64 = 16;
+/// Under a small limit, the slack must still have room for a few allowances.
+const LEAST_SLACK: u64 = 4 * ALLOWANCE;
 /// How often a running script is measured exactly when the total is near the limit. Writing to a
 /// page that is shared with the copy takes memory, but does not change the resident size.
 const EXACT_INTERVAL: Duration = Duration::from_millis(250);
@@ -52,9 +54,9 @@ struct Account {
     /// The baseline for growth: the usage when the script began or, for an idle interpreter, when
     /// the total was last within the limit.
     before: Usage,
-    /// The baseline for `ALLOWANCE`: the usage when the total was last within the limit, or when a
-    /// script was last rolled back.
-    fitting: Usage,
+    /// The baseline for `ALLOWANCE`: the resident memory when the total was last within the limit, or
+    /// when a script was last rolled back.
+    fitting: u64,
     measured_exactly: Option<Instant>,
     grew: Option<Instant>,
     /// The resident memory at the time `grew`, or the lowest value since. Growth is measured from
@@ -62,6 +64,9 @@ struct Account {
     growth_baseline: u64,
     is_running: bool,
     must_stop: bool,
+    /// The bytes that only the rollback copy holds, at the last exact measurement.
+    copy_only: u64,
+    must_drop_copy: bool,
     driver: Option<Waker>,
 }
 
@@ -94,8 +99,14 @@ impl Account {
         if !self.is_running {
             return is_far_over;
         }
-        self.growth() >= GROWTH
-            && (is_far_over || self.held.bytes() > self.fitting.bytes() + ALLOWANCE)
+        self.growth() >= GROWTH && (is_far_over || self.held.resident > self.fitting + ALLOWANCE)
+    }
+
+    /// Whether the memory went to duplicating the session's pages, and not to new ones. Such a script
+    /// could never finish beside its copy, so the copy gives way.
+    fn is_burdened_by_copy(&self) -> bool {
+        self.copy_only > ALLOWANCE.max(self.held.resident.saturating_sub(self.before.resident))
+            && !self.must_stop
     }
 
     /// A running script is rolled back, which frees only what it has added.
@@ -154,12 +165,17 @@ impl Ledger {
         let mut ranked = Vec::from_iter(self.accounts.iter().map(rank));
         ranked.sort();
         while let Some((.., key)) = ranked.pop().filter(|_| self.total > limit) {
-            let is_far_over = self.total - limit > limit / IDLE_SLACK;
+            let is_far_over = self.total - limit > LEAST_SLACK.max(limit / IDLE_SLACK);
             self.update(key, |account| {
-                if account.is_worth_stopping(is_far_over) {
+                if account.is_burdened_by_copy() {
+                    account.held.correction -= std::mem::take(&mut account.copy_only) as i64;
+                    account.must_drop_copy = true;
+                } else if account.is_worth_stopping(is_far_over) {
                     account.must_stop = true;
-                    account.driver.take().into_iter().for_each(Waker::wake);
+                } else {
+                    return;
                 }
+                account.driver.take().into_iter().for_each(Waker::wake);
             });
         }
     }
@@ -182,7 +198,7 @@ impl Budget {
         ledger.accounts.insert(key, Account::default());
         ledger.update(key, |account| {
             (account.held, account.before, account.growth_baseline) = (held, held, held.resident);
-            account.fitting = held;
+            account.fitting = held.resident;
         });
         key
     }
@@ -220,6 +236,7 @@ impl Budget {
             if !account.must_stop {
                 // The old copy is about to be dropped, which frees the pages that only it held.
                 account.held.correction = account.held.correction.min(0);
+                (account.copy_only, account.must_drop_copy) = (0, false);
                 (account.is_running, account.before) = (false, account.held);
             }
             !account.must_stop
@@ -236,6 +253,11 @@ impl Budget {
             account.must_stop
         };
         self.ledger.lock().update(key, ask).unwrap_or(false)
+    }
+
+    pub fn take_order_to_drop_copy(&self, key: Key) -> bool {
+        self.ledger.lock().update(key, |account| std::mem::take(&mut account.must_drop_copy))
+            == Some(true)
     }
 
     /// Whether resident memory is over half of the limit. Below that, the total fits even if no
@@ -274,12 +296,12 @@ impl Budget {
         });
     }
 
-    pub fn record_exact(&self, key: Key, held: Usage) {
+    pub fn record_exact(&self, key: Key, held: Usage, copy_only: u64) {
         self.change(key, |account| {
+            account.copy_only = copy_only;
             if !account.is_running {
                 // A remeasurement is not growth.
                 account.before.correction = held.correction;
-                account.fitting.correction = held.correction;
             }
             account.hold(held);
             account.measured_exactly = Some(Instant::now());
@@ -294,7 +316,7 @@ impl Budget {
         if ledger.total > self.limit {
             ledger.choose(self.limit, Instant::now());
         } else if let Some(account) = ledger.accounts.get_mut(&key) {
-            account.fitting = account.held;
+            account.fitting = account.held.resident;
             if !account.is_running {
                 account.before = account.held;
             }
@@ -313,7 +335,7 @@ mod tests {
         for (key, &(is_running, before, held, since)) in (0..).zip(accounts) {
             let [before, held] = [before, held].map(|n| Usage { resident: n << 20, correction: 0 });
             let grew = Some(now - Duration::from_secs(since));
-            let fitting = before;
+            let fitting = before.resident;
             let account = Account { is_running, before, fitting, held, grew, ..Account::default() };
             ledger.accounts.insert(key, account);
             ledger.total += held.bytes();

@@ -79,6 +79,11 @@ impl Meter {
         if self.budget.must_stop(self.key, driver) { Err(self.over_total()) } else { Ok(()) }
     }
 
+    /// Whether the rollback copy must now give way to the runners' total limit.
+    pub fn take_order_to_drop_copy(&self) -> bool {
+        self.budget.take_order_to_drop_copy(self.key)
+    }
+
     /// Whether a sample can be skipped: the interpreter had no descendants at the last sample and
     /// has not run since, so it cannot have grown, and no exact measurement is due.
     pub fn is_dormant(&self, pid: Pid) -> bool {
@@ -123,11 +128,14 @@ impl Meter {
         // Forks share most pages, so the sum of resident sizes is too high. Near a limit, the
         // slower proportional size is measured.
         if resident > self.settings.memory_limit || self.budget.wants_exact(self.key) {
-            let own = measure(&tree, usage::proportional_memory)?.iter().sum();
-            let copy: u64 = measure(pids.copy.as_slice(), usage::proportional_memory)?.iter().sum();
+            let own =
+                measure(&tree, |pid| Ok(usage::exact_memory(pid)?.proportional))?.iter().sum();
+            let copy = pids.copy.map(usage::exact_memory).transpose().map_err(unmeasured)?;
+            let copy = copy.unwrap_or_default();
             // The resident size is read again, as it may have grown during the slow measurement.
             let later: u64 = measure(&tree, usage::anonymous_memory)?.iter().sum();
-            self.budget.record_exact(self.key, Usage::new(resident.max(later), own + copy));
+            let held = Usage::new(resident.max(later), own + copy.proportional);
+            self.budget.record_exact(self.key, held, copy.unshared);
             self.check_memory(own, pids)?;
         }
         Ok(())

@@ -187,6 +187,11 @@ impl Calls {
 
     /// Cancels what is still in flight, and returns the log and the number of calls.
     pub fn finish(mut self) -> (Vec<CallRecord>, u64) {
+        self.cancel_all();
+        (self.log.into(), self.count)
+    }
+
+    pub fn cancel_all(&mut self) {
         while let Some(joined) = self.tasks.try_join_next() {
             if let Ok((id, answered)) = joined {
                 self.end(id, Some(answered.status));
@@ -195,7 +200,7 @@ impl Calls {
         for id in Vec::from_iter(self.in_flight.keys().copied()) {
             self.end(id, None);
         }
-        (self.log.into(), self.count)
+        self.tasks.abort_all();
     }
 
     /// Returns false if the call had ended already.

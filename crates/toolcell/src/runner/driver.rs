@@ -20,7 +20,7 @@ use super::record::Record;
 use super::running::RunningScript;
 use super::sampler::Sampler;
 use super::{Execs, Shared};
-use crate::cause::{ChannelError, Death, Limit};
+use crate::cause::{ChannelError, Death, Limit, NoCopy};
 use crate::lifecycle::{
     Action, Event, ExecId, Fallback, InterpreterId, Job, JobError, Lifecycle, Verdict,
 };
@@ -206,17 +206,24 @@ impl Driver {
         };
         if job == Job::Restore {
             interpreter.kill();
+            // The result may wait for the takeover, but the script's calls are cancelled now.
+            self.script.iter_mut().for_each(|script| script.calls.cancel_all());
             self.sampler = self.sampler.hand_over();
             self.catalog = self.copys_catalog.clone();
             if !interpreter.has_live_copy() {
-                self.report(Event::CopyDied(self.interpreter));
+                self.report(Event::CopyLost(self.interpreter, NoCopy::Killed));
             }
         }
         self.copys_catalog = self.catalog.clone();
-        let shared = self.shared.clone();
+        let (shared, id) = (self.shared.clone(), self.interpreter);
         let prepared = async move {
             let fallback = if job == Job::Restore {
-                interpreter.restore(&pool.settings).await?
+                let on_judged = |not_restored| {
+                    let event = Event::Judged(id, not_restored);
+                    shared.state.lock().lifecycle.handle(event, Instant::now());
+                    shared.changed.notify_one();
+                };
+                interpreter.restore(&pool.settings, on_judged).await?
             } else {
                 // No waker is needed, because the driver polls this future again whenever an exec
                 // arrives.
@@ -224,7 +231,7 @@ impl Driver {
                     shared.state.lock().lifecycle.waiting().map_or(Poll::Pending, Poll::Ready)
                 });
                 let has_spare_memory = !pool.budget.is_near_limit();
-                interpreter.renew_copy(&pool.settings, has_spare_memory, wanted.map(drop)).await?
+                interpreter.renew_copy(&pool.settings, has_spare_memory, wanted.map(drop)).await
             };
             Ok((interpreter, fallback))
         };
@@ -353,7 +360,7 @@ impl Driver {
                     self.receive(frame).unwrap_or_else(|death| self.died(death))
                 }
                 Message::Died(death) => self.died(death),
-                Message::CopyDied => self.report(Event::CopyDied(self.interpreter)),
+                Message::CopyDied => self.report(Event::CopyLost(self.interpreter, NoCopy::Killed)),
             },
         }
         Poll::Ready(())
@@ -392,11 +399,11 @@ impl Driver {
         let (Some(script), Slot::Live(interpreter)) = (&mut self.script, &mut self.slot) else {
             return Ok(());
         };
-        interpreter.note_leftovers(&done);
+        interpreter.leftovers = done.leftovers.clone();
         self.sampler.script_ended(script.sent, interpreter, &done)?;
         // If the script left child processes, the interpreter gets new pipes. The children keep the
         // old pipes, so what they print cannot reach a later result.
-        let renewed = done.has_children.then(|| interpreter.renew_pipes()).transpose();
+        let renewed = done.leftovers.has_children.then(|| interpreter.renew_pipes()).transpose();
         let renewed = renewed.map_err(|error| Limit::NoPipes(error.into()))?;
         let mut state = self.shared.state.lock();
         // If an abort came first, the rollback copy is about to take over. The copy writes to the
@@ -443,7 +450,7 @@ impl Driver {
     }
 
     fn poll_sample(&mut self, cx: &mut Context) -> Poll<()> {
-        let Slot::Live(interpreter) = &self.slot else { return Poll::Pending };
+        let Slot::Live(interpreter) = &mut self.slot else { return Poll::Pending };
         let passed =
             ready!(self.sampler.poll(cx, self.interpreter, interpreter, self.script.is_some()));
         passed.into_iter().for_each(|event| self.report(event));

@@ -119,6 +119,7 @@ impl Record {
             outcome: verdict.outcome(),
             aborted: verdict.aborted(),
             state: verdict.state(),
+            missing: verdict.missing(),
             value: self.value,
             calls: self.calls,
             call_count: self.call_count,

@@ -10,7 +10,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinHandle;
 use toolcell_protocol::Done;
 
-use crate::cause::Death;
+use crate::cause::{Death, NoCopy};
 use crate::lifecycle::{Event, InterpreterId};
 use crate::pool::Pool;
 use crate::process::{Interpreter, Meter};
@@ -83,7 +83,7 @@ impl Sampler {
     ) -> Result<(), Death> {
         if began.elapsed() >= CHECK_AT_END_AFTER || self.meter.is_near_total() {
             self.meter
-                .check_interpreter(interpreter.pids(), done.has_children)
+                .check_interpreter(interpreter.pids(), done.leftovers.has_children)
                 .map_err(Death::OverLimit)?;
         }
         self.meter.script_ended().map_err(Death::OverLimit)
@@ -94,12 +94,16 @@ impl Sampler {
         &mut self,
         cx: &mut Context,
         id: InterpreterId,
-        interpreter: &Interpreter,
+        interpreter: &mut Interpreter,
         is_running: bool,
     ) -> Poll<Option<Event>> {
         let died = move |limit| Event::Died(id, Death::OverLimit(limit));
         if let Err(limit) = self.meter.check_total(cx.waker()) {
             return Poll::Ready(Some(died(limit)));
+        }
+        if self.meter.take_order_to_drop_copy() {
+            interpreter.drop_copy();
+            return Poll::Ready(Some(Event::CopyLost(id, NoCopy::GaveWay)));
         }
         let began = Instant::now();
         if self.deadline().is_some_and(|due| due <= began) {

@@ -129,8 +129,8 @@ settings! {
     MemoryLimit memory_limit: u64, Size, Limit = "4GiB";
     "The memory of all sessions and their copies. By default it is 3/4 of the machine or container"
     TotalMemoryLimit total_memory_limit: Option<u64>, Size, Limit;
-    "No rollback copy is made of a session with more private memory than this"
-    RollbackLimit rollback_limit: u64, Size, Limit = "512MiB";
+    "No rollback copy is made of a session with more private memory than this. By default it is the memory limit"
+    RollbackLimit rollback_limit: Option<u64>, Size, Limit;
     "The size of one written file"
     FileLimit file_limit: u64, Size, Limit = "4GiB";
     "The processes of one session. It may have 16 times as many threads"

@@ -243,8 +243,8 @@ async fn the_time_limit_interrupts_once_and_cleanup_runs() {
             "n = {n}\ntry:\n    {way}\nexcept Exception:\n    pass\nfinally:\n    time.sleep(0.07)\n    print('cleaned')"
         );
         let result = bounded(session.limited(&code, 300)).await;
-        assert_ending(&result, TimedOut, 1, false, Kept);
         assert_eq!(result.stdout, "cleaned\n", "{way}");
+        assert_ending(&result, TimedOut, 1, false, Kept);
         assert_contains(&result.stderr, "\nscript stopped: it reached its 0.3s time limit\n");
         assert_eq!(session.number("n").await as usize, n);
     }

@@ -85,12 +85,17 @@ async fn many_scripts_that_grow_at_once_are_all_held_to_the_total() {
 }
 
 #[tokio::test]
-async fn pages_that_a_script_takes_from_its_copy_count_toward_the_total() {
+async fn a_copy_gives_way_to_a_script_that_rewrites_more_than_fits_beside_it() {
     let session = Session::with(Settings { total_memory_limit: Some(200 * MIB), ..settings() });
-    session.ok("import time; held = bytearray(b'x') * (120 << 20)").await;
-    let result = session.run("held[::4096] = bytes(120 << 8); time.sleep(60)").await;
-    assert_ending(&result, Crashed, 137, true, RolledBack);
-    assert_eq!(session.number("held[0]").await, u32::from(b'x'));
+    session.ok("import os; held = bytearray(b'x') * (120 << 20)").await;
+    let template = session.number("os.getppid()").await;
+    let (exec, _) =
+        session.begin("await mark(); held[::4096] = bytes(120 << 8); await hang()").await;
+    eventually(|| children(template).len() == 1).await;
+    session.runner.abort("test");
+    let result = bounded(exec).await;
+    assert_ending(&result, Aborted, 1, true, Lost);
+    assert_contains(&result.stderr, "the rollback copy had to give way");
 }
 
 #[tokio::test]

@@ -162,7 +162,7 @@ async fn a_preload_that_cannot_be_forked_is_refused_by_name() {
             "another thread",
         ),
         ("connected", "import socket\npair = socket.socketpair()", "a socket"),
-        ("reading", "file = open(__file__)", "a file was open"),
+        ("reading", "file = open(__file__)", "a file, a pipe or a socket was open"),
         ("broken", "1 / 0", "ZeroDivisionError"),
     ] {
         fs::write(modules.path().join(format!("{name}.py")), source).unwrap();

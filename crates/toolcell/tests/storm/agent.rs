@@ -14,7 +14,7 @@ use toolcell::{
 /// Each prints only lines that begin with its id, and ends with this code if it ends by itself.
 const SCRIPTS: &[(&str, Option<i32>)] = &[
     ("pass", Some(0)),
-    ("held = bytearray(1 << 20)", Some(0)),
+    ("large = bytearray(1 << 20)", Some(0)),
     ("print(f'{state} line\\n' * 5000, end='')", Some(0)),
     ("import numpy; assert numpy.arange(4).sum() == 6", Some(0)), // Later sessions are warm.
     ("raise SystemExit(7)", Some(7)),
@@ -48,6 +48,9 @@ async def check(how='echo', id=state):
     except (ToolError, TimeoutError): return
     if answer != str(id): print('it got the answer of', answer)
 ";
+
+/// Every fifth runner also holds duckdb, polars, a pool, SQLite and open files.
+const HOLDING: &str = include_str!("held.py");
 
 fn tools(stopped: Arc<AtomicU64>, late: Arc<AtomicU64>) -> Arc<Functions> {
     Arc::new(Functions::new().with(Tool::new("tool"), move |call| {
@@ -86,16 +89,21 @@ pub async fn work(runtime: Runtime, seed: u64, number: u64, execs: u64) -> Vec<S
     let mut runner = new_runner(&runtime, &tools).await;
     // What the variable `state` can be, by the results so far. It is 0 in a new interpreter.
     let (mut possible, mut endings) = (vec![0], Vec::new());
+    // Whether a result has named a closed file, or could have, since a script last checked them.
+    let (holds_data, mut may_be_closed) = (number.is_multiple_of(5), false);
 
     for id in (1..=execs).map(|exec| number << 32 | exec) {
         let (body, code) = *dice.choice(SCRIPTS).unwrap();
-        let script = format!(
-            "seen, state = globals().get('state', 0), {id}\nprint(state, seen){PRELUDE}{body}"
-        );
         let mut moment = || Duration::from_micros(1 << dice.u32(0..19));
         let (delay, brief) = (moment(), moment());
         let limit =
             if code.is_none() || dice.u8(..10) == 0 { brief } else { Duration::from_secs(50) };
+        let (long, holding) = (u8::from(limit > brief), if holds_data { HOLDING } else { "" });
+        let script = format!(
+            "get, may_take_long = globals().get, {long}
+seen, state, found, held = get('state', 0), {id}, get('held'), None
+print(state, seen)\n{holding}{PRELUDE}{body}"
+        );
         let mut exec =
             runner.exec_with(script, ExecOptions { time_limit: Some(limit), ..Default::default() });
 
@@ -112,6 +120,7 @@ pub async fn work(runtime: Runtime, seed: u64, number: u64, execs: u64) -> Vec<S
                     drop(exec);
                     stopped.store(id, SeqCst);
                     possible.extend([0, id]);
+                    may_be_closed = true;
                     endings.push("dropped".into());
                     continue;
                 }
@@ -129,6 +138,13 @@ pub async fn work(runtime: Runtime, seed: u64, number: u64, execs: u64) -> Vec<S
         possible =
             check(id, &result, code, possible).unwrap_or_else(|fault| panic!("{fault}: {context}"));
         assert!(result.duration_ms < 45_000.0, "it waited out its time limit: {context}");
+        may_be_closed |= result.missing.iter().any(|name| name == "rows" || name == "packed");
+        let says = |word| lines.contains(&*format!("{id} {word}"));
+        assert!(may_be_closed || !says("closed"), "a closed file was not named: {context}");
+        may_be_closed &= result.aborted || !says("held");
+        if says("held") {
+            endings.push(format!("with data: {state:?}"));
+        }
         endings.push(format!("{:?}, {:?}", result.outcome, result.state));
         if stop < 35 && stop.is_multiple_of(10) {
             (runner, possible) = (new_runner(&runtime, &tools).await, vec![0]);

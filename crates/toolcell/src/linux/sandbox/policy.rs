@@ -200,6 +200,8 @@ pub const CALLS: &[Rule] = &[
         SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait, SYS_sigaltstack, SYS_signalfd4,
         SYS_restart_syscall,
     ]),
+    // A thread may read its own list of robust mutexes, which a rollback copy registers again.
+    Rule(Allow, Equal(0, 0), &[SYS_get_robust_list]),
     // These calls wait for events, read clocks and set timers.
     Rule(Allow, Always, &[
         SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait,

@@ -1,15 +1,16 @@
 //! One runner's interpreter and its rollback copy.
 
+mod paused_copy;
 mod rollback;
 
-use std::collections::HashMap;
 use std::io::{self, PipeReader};
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use tokio_util::task::AbortOnDropHandle;
-use toolcell_protocol::{Done, Frame, FromInterpreter, ToInterpreter};
+use toolcell_protocol::{Frame, FromInterpreter, Leftovers, ToInterpreter};
 
 use super::Template;
 use super::meter::Pids;
@@ -20,7 +21,7 @@ use crate::linux::descriptors::Reservation;
 use crate::linux::process_tree::Member;
 use crate::settings::Settings;
 use crate::workspace::{Home, Identity};
-use rollback::PausedCopy;
+use paused_copy::PausedCopy;
 
 /// A handle to an interpreter process. Dropping the handle kills the process, its descendants and
 /// its copy.
@@ -32,14 +33,9 @@ pub struct Interpreter {
     copy: Option<PausedCopy>,
     /// The id of the Unix session that the original interpreter began. All its copies stay in it.
     session: Pid,
-    /// The descriptors of the guest's event loop.
-    own_descriptors: Vec<RawFd>,
-    /// Python's own threads, by id, with their names.
-    python_threads: HashMap<Pid, String>,
-    /// Threads that did not end when they were last waited for.
-    lasting_threads: Vec<Pid>,
-    /// Whether the last script imported a module.
-    has_imported: bool,
+    /// What the last script has left behind.
+    pub leftovers: Leftovers,
+    workspace: PathBuf,
     /// Whether the channel has failed, which leaves only the exit status to wait for.
     broken: bool,
     pub template: Arc<Template>,
@@ -120,10 +116,8 @@ impl Interpreter {
             process,
             copy: None,
             session,
-            own_descriptors: Vec::new(),
-            python_threads: HashMap::new(),
-            lasting_threads: Vec::new(),
-            has_imported: false,
+            leftovers: Leftovers::default(),
+            workspace: home.workspace.path().into(),
             broken: false,
             template,
         })
@@ -179,14 +173,6 @@ impl Interpreter {
             }
         }
         self.process.poll_death(cx).map(Err)
-    }
-
-    /// Records the Python threads and event loop descriptors that a script has left, which the
-    /// checks before the next copy need.
-    pub fn note_leftovers(&mut self, done: &Done) {
-        self.python_threads = done.python_threads.iter().cloned().collect();
-        self.has_imported = done.has_imported;
-        self.own_descriptors = done.loop_descriptors.to_vec();
     }
 
     /// Gives later scripts new output pipes.

@@ -2,19 +2,20 @@
 
 use std::future::poll_fn;
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use toolcell_protocol::{FromInterpreter, ToInterpreter};
 
-use super::{Interpreter, expect, hello};
-use crate::cause::{ChannelError, Death, Obstacle};
+use super::{Interpreter, PausedCopy};
+use crate::cause::{ChannelError, Death, NoCopy, NotRestored};
 use crate::channel::Channel;
 use crate::lifecycle::Fallback;
-use crate::linux::copying::{self, Reader, Threads};
-use crate::linux::process_tree::Member;
 use crate::linux::{Pid, pages, usage};
 use crate::settings::Settings;
 
+/// The longest that a stopped script's result waits for its files to be judged.
+const JUDGING_TIME: Duration = Duration::from_secs(1);
 /// The rollback copy is forked this long after a result. The delay gets the result to the host
 /// sooner, and saves the fork if the host then disposes of the runner. tokio rounds the delay up to
 /// its next millisecond.
@@ -25,11 +26,7 @@ const PREFAULTED_SESSIONS: Range<u64> = 32 << 20..512 << 20;
 /// Prefaulted pages add to the memory of an idle session.
 const MOST_PREFAULTED: usize = 12 << 20;
 
-pub struct PausedCopy {
-    pub process: Member,
-    channel: Channel,
-    readers: Vec<Reader>,
-}
+type Forking = BoxFuture<'static, Result<PausedCopy, NoCopy>>;
 
 impl Interpreter {
     /// Replaces the copy after a script. `wanted` ends when the next script has arrived.
@@ -38,12 +35,13 @@ impl Interpreter {
         settings: &Settings,
         has_spare_memory: bool,
         wanted: impl Future<Output = ()>,
-    ) -> Result<Fallback, Death> {
+    ) -> Fallback {
         let mut wanted = std::pin::pin!(wanted);
         let is_idle = tokio::time::timeout(BEFORE_COPY, &mut wanted).await.is_err();
         let outdated =
             self.copy.take().filter(|_| is_idle && has_spare_memory && self.is_worth_prefaulting());
-        let fallback = self.copy(settings).await?;
+        let forking = self.request_copy(settings);
+        let fallback = self.await_copy(forking, settings).await;
         if let Some(outdated) = outdated {
             tokio::select! {
                 biased;
@@ -51,12 +49,12 @@ impl Interpreter {
                 () = self.prefault(outdated.process.pid) => {}
             }
         }
-        Ok(fallback)
+        fallback
     }
 
     fn is_worth_prefaulting(&self) -> bool {
         // No later script repeats an import, so the pages that one wrote to predict nothing.
-        !self.has_imported
+        !self.leftovers.has_imported
             && usage::anonymous_memory(self.process.pid)
                 .is_ok_and(|held| PREFAULTED_SESSIONS.contains(&held))
     }
@@ -70,38 +68,75 @@ impl Interpreter {
         }
     }
 
-    /// Forks a copy, unless an obstacle prevents an exact one.
-    async fn copy(&mut self, settings: &Settings) -> Result<Fallback, Death> {
-        if let Err(obstacle) = self.check_size(settings.rollback_limit) {
-            return Ok(Fallback::None(obstacle));
-        }
-        // Threads are counted before the fork. A later count would miss a thread that was running
-        // during the fork and ended just after it.
-        let threads = self.wait_for_threads().await?;
-        match threads.check().and_then(|()| copying::check(self.process.pid, &self.own_descriptors))
-        {
-            Ok(readers) => {
-                self.fork(readers, threads.allocator, copying::check_memory, settings).await
+    /// Queues the message that has the interpreter fork.
+    fn request_copy(&mut self, settings: &Settings) -> Result<Forking, NoCopy> {
+        settings.rollback_limit.map_or(Ok(()), |limit| self.check_size(limit))?;
+        let (channel, theirs) = Channel::pair(self.channel.label(), settings.frame_limit())?;
+        let expected = self.template.tree.expect_copy(self.session);
+        self.channel.send_with(&ToInterpreter::Copy, vec![theirs]);
+        Ok(Box::pin(PausedCopy::adopt(channel, expected, self.process.pid, self.leftovers.clone())))
+    }
+
+    /// A thread can keep Python's lock for any time, and so keep the interpreter from forking. The
+    /// session then goes on without a copy.
+    async fn await_copy(
+        &mut self,
+        forking: Result<Forking, NoCopy>,
+        settings: &Settings,
+    ) -> Fallback {
+        let forked = async {
+            self.channel.flush().await.map_err(|_| NoCopy::ForkFailed)?;
+            forking?.await
+        };
+        let forked = tokio::time::timeout(settings.start_timeout / 2, forked).await;
+        match forked.unwrap_or(Err(NoCopy::NoAnswer)) {
+            Ok(copy) => {
+                self.reserved.keep(0);
+                Fallback::Copy { has_outside: self.copy.insert(copy).has_outside() }
             }
-            Err(obstacle) => Ok(Fallback::None(obstacle)),
+            Err(cause) => Fallback::None(cause),
         }
     }
 
-    /// After [`Self::kill`], lets the copy take over as the interpreter, and forks a new copy of
-    /// it.
-    pub async fn restore(&mut self, settings: &Settings) -> Result<Fallback, Death> {
-        let PausedCopy { process, channel, readers } = self.copy.take().ok_or(Death::CopyGone)?;
-        process.set_paused(false);
-        let mut stopped = std::mem::replace(&mut self.process, process);
-        (self.channel, self.broken) = (channel, false);
-        // Until all of the stopped script's processes are dead, they can move a shared offset.
-        if !readers.is_empty() {
-            stopped.ended().await;
+    fn check_size(&self, limit: u64) -> Result<(), NoCopy> {
+        let held = usage::anonymous_memory(self.process.pid)?;
+        let inherited = || usage::anonymous_memory(self.template.tree.template).unwrap_or(0);
+        if held <= limit || held.saturating_sub(inherited()) <= limit {
+            return Ok(());
         }
-        let offsets = readers.iter().map(|reader| (reader.descriptor, reader.offset)).collect();
-        self.channel.send(&ToInterpreter::TakeOver { offsets });
-        // The copy needs no inspection: it is in the state that was checked when it was made.
-        let fallback = self.fork(readers, false, |_| Ok(()), settings).await?;
+        Err(NoCopy::TooLarge(held, limit))
+    }
+
+    /// After [`Self::kill`], lets the copy take over as the interpreter, and forks a new copy of it.
+    /// If the session holds outside things, `on_judged` is told what cannot be put back.
+    pub async fn restore(
+        &mut self,
+        settings: &Settings,
+        on_judged: impl FnOnce(NotRestored),
+    ) -> Result<Fallback, Death> {
+        let mut copy = self.copy.take().ok_or(Death::CopyGone)?;
+        if copy.has_outside() {
+            // Until all of the stopped script's processes are dead, they can still use those things.
+            let judged = async {
+                self.process.ended().await;
+                copy.judge_files().await
+            };
+            match tokio::time::timeout(JUDGING_TIME, judged).await {
+                Ok(judged) => judged.map_err(|_| Death::CopyGone)?,
+                Err(_) => drop(copy.close_files(None)),
+            }
+            on_judged(copy.not_restored(&self.workspace));
+            self.process.ended().await;
+        }
+        copy.resume().await?;
+        let mut stopped = std::mem::replace(&mut self.process, copy.process);
+        (self.channel, self.broken, self.leftovers) = (copy.channel, false, copy.leftovers);
+        let forking = self.request_copy(settings);
+        match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
+            Ok(FromInterpreter::Ready) => {}
+            _ => return Err(ChannelError::OutOfTurn.into()),
+        }
+        let fallback = self.await_copy(forking, settings).await;
         stopped.ended().await; // The stopped processes must not print into the next result.
         Ok(fallback)
     }
@@ -112,87 +147,7 @@ impl Interpreter {
         self.copy.as_ref().is_some_and(|copy| !copy.process.is_dying())
     }
 
-    fn check_size(&self, limit: u64) -> Result<(), Obstacle> {
-        let held = usage::anonymous_memory(self.process.pid)?;
-        let inherited = || usage::anonymous_memory(self.template.tree.template).unwrap_or(0);
-        if held <= limit || held.saturating_sub(inherited()) <= limit {
-            return Ok(());
-        }
-        Err(Obstacle::TooLarge(held))
-    }
-
-    /// Gives idle thread-pool workers and exiting threads time to end, and returns the threads that
-    /// are left.
-    async fn wait_for_threads(&mut self) -> Result<Threads, Death> {
-        let (began, mut pause) = (Instant::now(), Duration::ZERO);
-        let mut threads = Threads::of(self.process.pid);
-        let has_lasting_thread = threads.others.iter().any(|(thread, stat)| {
-            self.lasting_threads.contains(thread)
-                && (stat.asleep || self.python_threads.contains_key(thread))
-        });
-        while !has_lasting_thread && threads.may_end(began) {
-            if !pause.is_zero() {
-                tokio::time::sleep(pause).await;
-            }
-            pause += Duration::from_millis(1);
-            // A Python thread could keep the guest from answering for as long as it liked.
-            if !threads.others.iter().any(|(thread, _)| self.python_threads.contains_key(thread)) {
-                self.channel.send(&ToInterpreter::StopIdleThreads);
-                self.ready().await?;
-            }
-            threads = Threads::of(self.process.pid);
-        }
-        if !has_lasting_thread {
-            self.lasting_threads = threads.others.iter().map(|(thread, _)| *thread).collect();
-        }
-        for (thread, stat) in &mut threads.others {
-            if let Some(name) = self.python_threads.get(thread) {
-                stat.name.clone_from(name);
-            }
-        }
-        Ok(threads)
-    }
-
-    async fn fork(
-        &mut self,
-        readers: Vec<Reader>,
-        has_allocator_thread: bool,
-        check_memory: fn(Pid) -> Result<(), Obstacle>,
-        settings: &Settings,
-    ) -> Result<Fallback, Death> {
-        let (mut channel, theirs) =
-            match Channel::pair(self.channel.label(), settings.frame_limit()) {
-                Ok(pair) => pair,
-                Err(error) => {
-                    return Ok(Fallback::None(Obstacle::NoChannel(error.into())));
-                }
-            };
-        let expected = self.template.tree.expect_copy(self.session);
-        self.channel.send_with(&ToInterpreter::Copy { has_allocator_thread }, vec![theirs]);
-        self.ready().await?;
-        // The check for shared memory is the slowest, and a fork does not change its result, so it
-        // runs while the copy starts.
-        let memory = check_memory(self.process.pid);
-        let pid = expect(&mut channel, hello).await;
-        let Some(process) = pid.ok().and_then(|pid| expected.adopt(pid)) else {
-            return Ok(Fallback::None(Obstacle::ForkFailed));
-        };
-        if let Err(obstacle) = memory {
-            return Ok(Fallback::None(obstacle));
-        }
-        self.reserved.keep(0);
-        self.copy = Some(PausedCopy { process, channel, readers });
-        Ok(Fallback::Copy)
-    }
-
-    async fn ready(&mut self) -> Result<(), Death> {
-        loop {
-            match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
-                Ok(FromInterpreter::Ready) => return Ok(()),
-                // The next script was inspected just as the last one ended. It is inspected again.
-                Ok(FromInterpreter::Names { .. }) => tokio::task::coop::consume_budget().await,
-                _ => return Err(ChannelError::OutOfTurn.into()),
-            }
-        }
+    pub fn drop_copy(&mut self) {
+        self.copy = None;
     }
 }

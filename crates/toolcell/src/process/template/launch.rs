@@ -16,7 +16,7 @@ use crate::linux::descriptors::Reservation;
 use crate::linux::process_tree::{self, ProcessTree};
 use crate::linux::program::Program;
 use crate::linux::sandbox::{self, Confinement};
-use crate::linux::{Pid, copying, files, usage};
+use crate::linux::{Pid, files, forkable, usage};
 use crate::settings::Settings;
 
 /// `toolcell-guest`, as `build.rs` has built it.
@@ -154,12 +154,12 @@ async fn configure(
     // A .pth file can start a thread during Python's start-up. If the template cannot be forked
     // now, preloading `site` gives libraries the same chance to end their threads as any preload
     // does.
-    let start_up = copying::check_template_now(pid).is_err().then_some(None);
+    let start_up = forkable::check_now(pid).is_err().then_some(None);
     for module in start_up.into_iter().chain(settings.preload.iter().cloned().map(Some)) {
         let name = module.as_deref().unwrap_or("site");
         channel.send(&ToTemplate::Preload(name.into()));
         receive(channel, name).await?;
-        let checked = copying::check_template(pid).await;
+        let checked = forkable::check(pid).await;
         checked.map_err(|obstacle| StartFailure::Unforkable { module, obstacle })?;
     }
 

@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::cause::{ChannelError, Obstacle, StartFailure};
 use crate::channel::Channel;
 use crate::installation::Fingerprint;
-use crate::linux::{copying, usage};
+use crate::linux::{forkable, usage};
 use crate::settings::Settings;
 use crate::workspace::Home;
 
@@ -111,7 +111,7 @@ impl WarmRequest {
             }
             if let Ok(answer) = answer {
                 answer?;
-                return copying::check_template(pid).await.map_err(unforkable);
+                return forkable::check(pid).await.map_err(unforkable);
             }
         }
     }

@@ -1,3 +1,8 @@
+mod databases;
+mod files;
+mod streams;
+mod threads;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -46,6 +51,70 @@ async fn stop(session: &Session, code: &str, stop: Stop) -> ExecResult {
             kill(mark["pid"].as_u64().unwrap() as u32);
             bounded(exec).await
         }
+    }
+}
+
+/// Runs the script, and kills the idle interpreter once that has its copy.
+async fn kill_after_first_script(session: &Session, code: &str) {
+    let printed = session.ok(&format!("{code}\nimport os; print(os.getppid(), os.getpid())")).await;
+    let [template, pid] =
+        Vec::from_iter(printed.split_whitespace().map(|id| id.parse().unwrap()))[..]
+    else {
+        panic!()
+    };
+    // The host holds a pidfd of the copy from the moment that it accepts it.
+    let is_held = |copy: u32| {
+        let mut descriptors = std::fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
+        descriptors.any(|entry| {
+            std::fs::read_to_string(entry.path())
+                .is_ok_and(|info| info.contains(&format!("Pid:\t{copy}\n")))
+        })
+    };
+    eventually(|| children(template).into_iter().any(|child| child != pid && is_held(child))).await;
+    kill(pid);
+    gone(&[pid]).await;
+}
+
+/// A session of three scripts, of which the second is aborted.
+struct Case {
+    before: &'static str,
+    stopped: &'static str,
+    /// How each entry of the result's `missing` begins.
+    missing: &'static [&'static str],
+    /// It must succeed.
+    after: &'static str,
+}
+
+const PRELUDE: &str = "import contextlib, fcntl, gzip, mmap, multiprocessing, os, socket, sqlite3
+import subprocess, sys, threading, time
+def raises(action):
+    try: action()
+    except Exception: return True
+def elsewhere(code): return subprocess.check_output([sys.executable, '-c', code], text=True).strip()
+def add_sqlite_row():
+    with sqlite3.connect('s.db', 0) as new: new.execute('insert into t values (0)')
+def sqlite_rows():
+    query = 'select count(*) from t, pragma_integrity_check where integrity_check = char(111, 107)'
+    return int(elsewhere(f'import sqlite3; print(*sqlite3.connect(\"s.db\").execute({query!r}).fetchone())'))
+def duckdb_rows():
+    return int(elsewhere('import duckdb; print(len(duckdb.connect(\"d.db\").table(\"t\")))'))";
+
+/// Each case must also survive a second stop, which uses nothing and so closes nothing more.
+async fn play(settings: Settings, cases: &[Case]) {
+    let first = Session::with(settings);
+    for Case { before, stopped, missing, after } in cases {
+        let session = first.sibling();
+        session.ok(&format!("{PRELUDE}\nvalue = 1\n{before}")).await;
+        let result = session.abort_after(&format!("value = 2\n{stopped}")).await;
+        let context = format!("{before}\n{stopped}\n{}", result.stderr);
+        assert_eq!((result.state, result.missing.len()), (RolledBack, missing.len()), "{context}");
+        for (found, wanted) in result.missing.iter().zip(*missing) {
+            assert!(found.starts_with(wanted), "{context}");
+            assert_contains(&result.stderr, wanted.trim_start_matches("child process "));
+        }
+        let again = session.run("os._exit(1)").await;
+        assert_eq!((again.state, again.missing), (RolledBack, vec![]), "{context}{}", again.stderr);
+        session.ok(&format!("assert value == 1\n{after}")).await;
     }
 }
 
@@ -256,52 +325,18 @@ async fn the_copy_is_no_child_of_the_script_and_survives_a_signal_to_its_group()
 }
 
 #[tokio::test]
-async fn where_a_copy_would_be_wrong_the_variables_are_lost_and_the_obstacle_is_named() {
-    let first = Session::with(Settings { rollback_limit: 100 << 20, ..settings() });
-    for (code, obstacle) in [
-        ("held = open('log.txt', 'w'); held.write('once')", "a file was open for writing ("),
-        ("import mmap; held = mmap.mmap(-1, 10)", "writable shared memory"),
-        ("import subprocess; held = subprocess.Popen(['sleep', '60'])", "a child process"),
-        (
-            "import os; held = os.fork() or os._exit(1); os.waitid(os.P_PID, held, os.WEXITED | os.WNOWAIT)",
-            "a child process",
-        ),
-        (
-            "import concurrent.futures; held = concurrent.futures.ThreadPoolExecutor(); held.submit(int).result()",
-            "another thread",
-        ),
-        (
-            "import polars; held = polars.DataFrame({'a': [1, 2]}).group_by('a').len()",
-            "another thread",
-        ),
-        ("import os; held = os.pipe()", "a pipe"),
-        (
-            "import fcntl, os; held = os.open('.', os.O_RDONLY); fcntl.flock(held, fcntl.LOCK_EX)",
-            "a file was locked",
-        ),
-        (
-            "import threading; held = threading.Timer(60, int); held.name = 'reminder'; held.start()",
-            "(Timer 'reminder')",
-        ),
-        ("import asyncio; held = asyncio.new_event_loop()", "an event loop"),
-        ("held = b'x' * (120 << 20)", "100.0 MiB rollback limit (rollback_limit)"),
-    ] {
-        let session = first.sibling();
-        session.ok("older = 1").await;
-        session.ok(code).await;
-        let result = session.abort_after("").await;
-        assert_eq!(result.state, Lost, "{code}");
-        assert_contains(&result.stderr, obstacle);
-        assert_eq!(session.ok("print({'held', 'older'} & set(globals()))").await, "set()\n");
+async fn only_a_rollback_limit_that_the_host_has_set_keeps_a_large_session_from_being_copied() {
+    for (rollback_limit, state) in [(None, RolledBack), (Some(100 << 20), Lost)] {
+        let session = Session::with(Settings { rollback_limit, ..settings() });
+        session.ok("held = b'x' * (600 << 20)").await;
+        let result = session.abort_after("del held").await;
+        assert_eq!(result.state, state);
+        assert_eq!(
+            result.stderr.contains("100.0 MiB rollback limit (rollback_limit)"),
+            state == Lost
+        );
+        assert_eq!(session.number("int('held' in globals())").await == 1, state == RolledBack);
     }
-}
-
-#[tokio::test]
-async fn rollback_applies_again_once_the_obstacle_is_gone() {
-    let session = Session::new();
-    session.ok("import threading\ndone = threading.Event(); thread = threading.Thread(target=done.wait); thread.start(); file = open('f', 'w')").await;
-    session.ok("done.set(); thread.join(); file.close()").await;
-    assert_eq!(session.abort_after("").await.state, RolledBack);
 }
 
 #[tokio::test]
@@ -319,23 +354,7 @@ async fn with_rollback_off_there_is_no_copy() {
 #[tokio::test]
 async fn a_kill_between_scripts_loses_nothing() {
     let session = Session::new();
-    let printed = session.ok("import os; x = 7; print(os.getppid(), os.getpid())").await;
-    let [template, pid] =
-        Vec::from_iter(printed.split_whitespace().map(|id| id.parse().unwrap()))[..]
-    else {
-        panic!()
-    };
-    // The host holds a pidfd of the copy from the moment that it accepts it.
-    let is_held = |copy: u32| {
-        let mut descriptors = std::fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
-        descriptors.any(|entry| {
-            std::fs::read_to_string(entry.path())
-                .is_ok_and(|info| info.contains(&format!("Pid:\t{copy}\n")))
-        })
-    };
-    eventually(|| children(template).into_iter().any(|child| child != pid && is_held(child))).await;
-    kill(pid);
-    gone(&[pid]).await;
+    kill_after_first_script(&session, "x = 7").await;
     let result = session.run("print(x)").await;
     assert_eq!((&*result.stdout, &*result.stderr, result.state), ("7\n", "", Kept));
 }
@@ -407,7 +426,7 @@ fn generated_scripts_and_stops_agree_with_a_model_of_the_variables() {
     };
     let agrees = TestRunner::new(config).run(&scripts, |scripts| {
         executor.block_on(async {
-            let (session, mut model, mut obstacle) = (first.sibling(), BTreeMap::<String, Vec<u8>>::new(), false);
+            let (session, mut model) = (first.sibling(), BTreeMap::<String, Vec<u8>>::new());
             for (variable, item, leaves_writer, ending) in scripts {
                 let (name, mut after) = (format!("v{variable}"), model.clone());
                 let change = match item {
@@ -423,17 +442,13 @@ fn generated_scripts_and_stops_agree_with_a_model_of_the_variables() {
                 let code = format!("{change}\nwriter = {}", if leaves_writer { "open('file', 'w')" } else { "None" });
                 let (result, state) = match ending {
                     Ending::Returns | Ending::Raises => {
-                        (model, obstacle) = (after, leaves_writer);
+                        model = after;
                         (session.run(&format!("{code}\nassert {}", u8::from(matches!(ending, Ending::Returns)))).await, Kept)
                     }
                     Ending::Unsent => {
                         let exec = session.runner.exec(code);
                         session.runner.abort("test");
                         (bounded(exec).await, Kept)
-                    }
-                    Ending::Stopped(kind) if obstacle => {
-                        (model, obstacle) = (BTreeMap::new(), false);
-                        (stop(&session, &code, kind).await, Lost)
                     }
                     Ending::Stopped(kind) => (stop(&session, &code, kind).await, RolledBack),
                 };
