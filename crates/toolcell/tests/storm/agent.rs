@@ -176,7 +176,8 @@ fn check(
     if !is_cut && lines.clone().any(|line| !line.starts_with(&own)) {
         return Err("it has another's output or answer");
     }
-    if result.outcome == Outcome::Finished && Some(result.return_code) != code {
+    let is_unflushed = result.stderr.contains("No space left on device") && result.return_code == 1;
+    if result.outcome == Outcome::Finished && Some(result.return_code) != code && !is_unflushed {
         return Err("it has the wrong return code");
     }
     match (result.state, result.aborted) {
