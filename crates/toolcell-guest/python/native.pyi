@@ -12,6 +12,9 @@ def source(module: str, /) -> str: ...
 def is_forked_child() -> bool:
     """Whether this process was forked by a script, and so must not use the channel."""
 
+def interpreter_id() -> int:
+    """The id of the process that runs the scripts, also when a child of that asks."""
+
 def channel() -> int:
     """The descriptor that is readable when there are `answers`."""
 

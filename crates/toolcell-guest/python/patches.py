@@ -6,7 +6,7 @@ import os
 import posix
 import sys
 
-from . import logs, native, sources, streams, threads, tools, unawaited
+from . import logs, native, process_ids, sources, streams, threads, tools, unawaited
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -45,6 +45,7 @@ def _anonymous_locks(synchronize: Any) -> None:
 
 def _private_arenas(heap: Any) -> None:
     heap.Arena._dir_candidates = []  # Leaves the temporary folder, in place of /dev/shm.
+    process_ids.patch_heap(heap)
 
 
 def _libraries_without_proc(threadpoolctl: Any) -> None:
@@ -102,6 +103,9 @@ _patches: dict[str, Callable[[Any], None]] = {
     "queue": threads.patch_queue,
     "concurrent.futures.thread": threads.patch_executor,
     "multiprocessing.pool": threads.patch_pool,
+    "asyncio.events": process_ids.patch_events,
+    "multiprocessing.process": process_ids.patch_process,
+    "multiprocessing.util": process_ids.patch_finalizers,
     "multiprocessing.context": _fork_by_default,
     "multiprocessing.synchronize": _anonymous_locks,
     "multiprocessing.heap": _private_arenas,

@@ -8,7 +8,7 @@ import site
 import sys
 from types import SimpleNamespace
 
-from . import PACKAGE, imported, leftovers, patches, script, streams, tools
+from . import PACKAGE, imported, leftovers, patches, process_ids, script, streams, tools
 
 run, tidy, reap_orphans = script.run, script.tidy, leftovers.reap_orphans
 new_imports = imported.news
@@ -116,10 +116,7 @@ def names_used_by(source: str) -> tuple[str, ...] | None:
 
 def took_over(closed: tuple[tuple[int, bytes], ...], new_ids: tuple[tuple[int, int], ...]) -> None:
     """`closed` has descriptors with their paths, and `new_ids` each thread's old and new id."""
-    if "threading" in sys.modules:
-        from . import process_ids
-
-        process_ids.renew(dict(new_ids))
+    process_ids.renew(dict(new_ids))
     streams.restore()
     if closed:
         from . import closing

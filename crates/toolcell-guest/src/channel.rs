@@ -55,8 +55,12 @@ impl Inbox {
     }
 }
 
+pub fn owner() -> u32 {
+    OWNER.load(Relaxed)
+}
+
 pub fn is_owner() -> bool {
-    OWNER.load(Relaxed) == std::process::id()
+    owner() == std::process::id()
 }
 
 pub fn claim() -> u32 {
@@ -73,7 +77,6 @@ pub fn adopt(channel: OwnedFd) -> io::Result<()> {
 
 /// For a copy that has taken over: returns its first frame, and lets no Python thread run meanwhile.
 pub fn take_over() -> io::Result<Frame> {
-    claim();
     let mut inbox = inbox();
     *inbox = Inbox::default(); // It may hold messages to the original.
     loop {

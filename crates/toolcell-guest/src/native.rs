@@ -35,6 +35,7 @@ pub fn install() -> Result<()> {
         &[
             (c"source", function!(|name: &str| source(name))),
             (c"is_forked_child", function!(|| Ok(!channel::is_owner()))),
+            (c"interpreter_id", function!(|| Ok(channel::owner()))),
             (c"channel", function!(|| Ok(std::os::fd::AsRawFd::as_raw_fd(&socket::channel())))),
             (c"call", function!(|tool: &str, arguments: &str| call(tool, arguments))),
             (

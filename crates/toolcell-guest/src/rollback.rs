@@ -70,7 +70,7 @@ fn stay_paused(channel: OwnedFd, mut gate: Option<OwnedFd>) -> io::Result<()> {
     let channel = ManuallyDrop::new(unsafe { File::from_raw_fd(CHANNEL) });
     let answer = |message| send(channel.as_fd(), message);
     answer(FromCopy::Paused {
-        pid: std::process::id(),
+        pid: crate::channel::claim(),
         gate: gate.as_ref().map(AsRawFd::as_raw_fd),
     })?;
 

@@ -94,7 +94,9 @@ pub async fn work(runtime: Runtime, seed: u64, number: u64, execs: u64) -> Vec<S
 
     for id in (1..=execs).map(|exec| number << 32 | exec) {
         let (body, code) = *dice.choice(SCRIPTS).unwrap();
-        let mut moment = || Duration::from_micros(1 << dice.u32(0..19));
+        // A data session's scripts take longer, and its stops must fall all over them.
+        let powers = if holds_data { 14..21 } else { 0..19 };
+        let mut moment = || Duration::from_micros(1 << dice.u32(powers.clone()));
         let (delay, brief) = (moment(), moment());
         let limit =
             if code.is_none() || dice.u8(..10) == 0 { brief } else { Duration::from_secs(50) };

@@ -89,6 +89,6 @@ fn every_exec_settles_truthfully_and_nothing_is_left() {
     println!("{execs} execs with seed {seed}, in {:.0?}", began.elapsed());
     counts.iter().for_each(|(what, count)| println!("{count:>7} {what}"));
     assert!(counts["Finished, Kept"] > execs / 10 && counts["Aborted, RolledBack"] > 0);
-    assert!(counts.contains_key("with data: RolledBack"));
+    assert!(counts.contains_key("with data: Kept"));
     assert!(counts.contains_key("interpreters, copies and spares killed"));
 }

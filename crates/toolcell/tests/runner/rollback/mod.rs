@@ -97,7 +97,7 @@ def sqlite_rows():
     query = 'select count(*) from t, pragma_integrity_check where integrity_check = char(111, 107)'
     return int(elsewhere(f'import sqlite3; print(*sqlite3.connect(\"s.db\").execute({query!r}).fetchone())'))
 def duckdb_rows():
-    return int(elsewhere('import duckdb; print(len(duckdb.connect(\"d.db\").table(\"t\")))'))";
+    return int(elsewhere('import duckdb; db = duckdb.connect(\"d.db\"); print(len(db.table(\"t\")))'))";
 
 /// Each case must also survive a second stop, which uses nothing and so closes nothing more.
 async fn play(settings: Settings, cases: &[Case]) {
@@ -121,7 +121,10 @@ async fn play(settings: Settings, cases: &[Case]) {
 #[tokio::test]
 async fn an_idle_data_session_copies_its_pages_ahead_and_still_rolls_back_exactly() {
     let session = Session::new();
-    session.ok("import os, resource; held, step = bytearray(b'x') * (64 << 20), 0").await;
+    session
+        .ok("import mmap, os, resource
+held, step = mmap.mmap(-1, 64 << 20, mmap.MAP_PRIVATE), 0; held.write(b'x' * (64 << 20))")
+        .await;
     let faults = "resource.getrusage(resource.RUSAGE_SELF).ru_minflt";
     let write = format!(
         "step += 1; before = {faults}; held[:4 << 20:4096] = bytes([step]) * 1024

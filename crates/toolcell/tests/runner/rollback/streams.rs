@@ -153,6 +153,21 @@ async fn the_jobs_of_a_pool_that_a_rollback_has_ended_raise() {
 }
 
 #[tokio::test]
+async fn a_task_on_another_threads_loop_goes_on_after_a_rollback() {
+    let cases = [Case {
+        before: "import asyncio; ticks = []
+async def tick():
+    while True: await asyncio.sleep(0.3); ticks.append(1)
+threading.Thread(target=asyncio.run, args=[tick()]).start()
+while not ticks: time.sleep(0.01)",
+        stopped: "time.sleep(0.3)",
+        missing: &[],
+        after: "ticks.clear()\nwhile len(ticks) < 2: time.sleep(0.01)",
+    }];
+    play(settings(), &cases).await;
+}
+
+#[tokio::test]
 async fn what_a_takeover_between_scripts_has_closed_is_named_in_the_next_result() {
     let session = Session::new();
     kill_after_first_script(
