@@ -11,14 +11,45 @@ import fcntl
 import gc
 import io
 import os
+import struct
 import sys
 from typing import Any
 
 from . import script
 
 
+def close_busy_databases(changed: dict[int, bytes]) -> dict[int, bytes]:
+    """Closes and returns the descriptors of SQLite files that only seemed to have no transaction.
+
+    Copying such a file drops the process's locks on it. SQLite still knows of them, and refuses a
+    new connection the file. The old one would corrupt it with the pages in its cache.
+    """
+    busy = {path for descriptor, path in changed.items() if _is_busy(descriptor, path)}
+    closed = {descriptor: path for descriptor, path in changed.items() if path in busy}
+    for descriptor, path in closed.items():
+        os.dup2(stand_in := os.open(path, os.O_PATH), descriptor, inheritable=False)
+        os.close(stand_in)
+    return closed
+
+
+def _is_busy(descriptor: int, path: bytes) -> bool:
+    if not (sqlite3 := sys.modules.get("_sqlite3")) or not os.path.exists(path):
+        return False
+    try:
+        with contextlib.closing(sqlite3.connect(path, timeout=0)) as probe:
+            probe.execute("begin exclusive")
+    except sqlite3.Error as error:
+        others = fcntl.fcntl(
+            descriptor, fcntl.F_GETLK, struct.pack("hhqqi", fcntl.F_WRLCK, *[0] * 4)
+        )
+        return "locked" in str(error) and struct.unpack_from("h", others) == (fcntl.F_UNLCK,)
+    return False
+
+
 def close_owners(closed: dict[int, bytes]) -> None:
     """Takes each descriptor with its path."""
+    if not closed:
+        return
     things, paths = gc.get_objects(), {os.fsdecode(path) for path in closed.values()}
     _close_files(things, set(closed))
     if sqlite3 := sys.modules.get("_sqlite3"):

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 
 #: Whether a script has called `os.fork`, and so may hold the id of a child that it will wait for.
 _has_forked = False
-#: A thread that waits in one of these packages has no job, unless the function is a job's `run`.
-_POOLS = ("concurrent", "multiprocessing")
-_PLUMBING = ("threading", "queue", "selectors", PACKAGE)
+#: The packages whose threads wait for jobs, and those through which they wait.
+_POOLS = {"concurrent", "multiprocessing", "tqdm"}
+_WAITING = {"threading", "queue", "selectors", PACKAGE}
 
 
 def watch_forks() -> None:
@@ -68,14 +68,12 @@ def threads() -> tuple[int, tuple[str, ...]]:
 
 
 def _is_busy(frame: FrameType | None) -> bool:
-    """Judges a thread by its innermost frame that does more than wait."""
-    if frame is None:  # It has ended, or is a native thread that once called Python.
-        return False
+    """A pool's idle thread has no frame but those of its pool and of the waiting."""
+    calls = []
     while frame:
-        package, function = str(frame.f_globals.get("__name__")).split(".")[0], frame.f_code.co_name
-        if package in _POOLS and function != "run":
-            return False
-        if package not in _PLUMBING:
-            return package != "tqdm"  # Its monitor only sleeps.
+        calls.append((str(frame.f_globals.get("__name__")), frame.f_code.co_name))
         frame = frame.f_back
-    return True
+    packages = {module.partition(".")[0] for module, _ in calls} - _WAITING
+    has_job = ("concurrent.futures.thread", "run") in calls
+    # With no frame, it has ended, or is a native thread that once called Python.
+    return bool(calls) and (has_job or not packages or not packages <= _POOLS)

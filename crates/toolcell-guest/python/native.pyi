@@ -50,6 +50,7 @@ def written_files() -> tuple[tuple[int, int], ...]:
 def ended_child(pid: int, /) -> int | None:
     """The wait status of a child that a rollback has taken away. It is given once."""
 
+def signal_thread(native_id: int, signal: int, /) -> None: ...
 def well_known_modules() -> tuple[str, ...]:
     """The modules that a template may import ahead of time."""
 

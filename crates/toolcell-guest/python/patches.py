@@ -103,6 +103,7 @@ _patches: dict[str, Callable[[Any], None]] = {
     "queue": threads.patch_queue,
     "concurrent.futures.thread": threads.patch_executor,
     "multiprocessing.pool": threads.patch_pool,
+    "signal": process_ids.patch_signal,
     "asyncio.events": process_ids.patch_events,
     "multiprocessing.process": process_ids.patch_process,
     "multiprocessing.util": process_ids.patch_finalizers,

@@ -61,6 +61,21 @@ def patch_events(events: Any) -> None:
         events._set_running_loop = set_running_loop
 
 
+def patch_signal(signal: Any) -> None:
+    """The C library keeps a restarted thread's old id, and so misses it."""
+    original = signal.pthread_kill
+
+    def pthread_kill(thread_id: int, number: int, /) -> None:
+        try:
+            original(thread_id, number)
+        except ProcessLookupError:
+            if not (thread := sys.modules["threading"]._active.get(thread_id)):
+                raise
+            native.signal_thread(thread.native_id, number)
+
+    signal.pthread_kill = pthread_kill
+
+
 def renew(new_ids: dict[int, int]) -> None:
     """Takes each thread's new id by its old one."""
     # Only a loop's own thread can claim it again, and that must come before any task's next step.

@@ -10,6 +10,9 @@ from types import SimpleNamespace
 
 from . import PACKAGE, imported, leftovers, patches, process_ids, script, streams, tools
 
+#: Descriptors, each with its path.
+Files = tuple[tuple[int, bytes], ...]
+
 run, tidy, reap_orphans = script.run, script.tidy, leftovers.reap_orphans
 new_imports = imported.news
 _has_preloads = False
@@ -114,11 +117,13 @@ def names_used_by(source: str) -> tuple[str, ...] | None:
     return names.used_by(source)
 
 
-def took_over(closed: tuple[tuple[int, bytes], ...], new_ids: tuple[tuple[int, int], ...]) -> None:
-    """`closed` has descriptors with their paths, and `new_ids` each thread's old and new id."""
+def took_over(
+    closed: Files, changed_databases: Files, new_ids: tuple[tuple[int, int], ...]
+) -> None:
+    """`new_ids` has each thread's old and new id."""
     process_ids.renew(dict(new_ids))
     streams.restore()
-    if closed:
+    if closed or changed_databases:
         from . import closing
 
-        closing.close_owners(dict(closed))
+        closing.close_owners(dict(closed) | closing.close_busy_databases(dict(changed_databases)))

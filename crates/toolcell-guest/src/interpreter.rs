@@ -144,12 +144,13 @@ impl Interpreter<'_> {
             }
         };
         let frame = channel::take_over()?;
-        let ToInterpreter::TookOver { closed, children } = frame.decode()? else {
+        let ToInterpreter::TookOver { closed, changed_databases, children } = frame.decode()?
+        else {
             return Err(FrameError::Malformed.into());
         };
         ended_children.extend(children);
         drop(ended_children);
-        self.session.took_over(&closed, &new_thread_ids)?;
+        self.session.took_over(&closed, &changed_databases, &new_thread_ids)?;
         send(&FromInterpreter::Ready)
     }
 }

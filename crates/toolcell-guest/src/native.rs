@@ -10,7 +10,7 @@ use toolcell_protocol::{
 };
 
 use crate::calls::{self, calls, of_running_script};
-use crate::linux::{confinement, descriptors, socket};
+use crate::linux::{confinement, descriptors, socket, threads};
 use crate::python::{self, Object, Raised, Result, ToPython, function};
 use crate::{channel, rollback};
 
@@ -80,6 +80,7 @@ pub fn install() -> Result<()> {
                 }),
             ),
             (c"ended_child", function!(|child: i32| Ok(ended_child(child)))),
+            (c"signal_thread", function!(|id: u32, signal: i32| Ok(threads::signal(id, signal)?))),
             (c"written_files", function!(|| Ok(descriptors::written_files()))),
         ],
     )?;

@@ -130,9 +130,10 @@ impl Session {
     pub fn took_over(
         &self,
         closed: &Vec<(i32, OsString)>,
+        changed_databases: &Vec<(i32, OsString)>,
         new_thread_ids: &Vec<(Pid, Pid)>,
     ) -> Result<()> {
-        self.call(c"took_over", (closed, new_thread_ids))
+        self.call(c"took_over", (closed, changed_databases, new_thread_ids))
     }
 }
 

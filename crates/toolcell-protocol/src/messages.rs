@@ -168,9 +168,13 @@ pub enum ToInterpreter<'a> {
     /// The next script is likely to write to these pages, which are shared with the copy.
     Prefault(Vec<Range<usize>>),
     /// The first message to a copy that has taken over. It names the descriptors that were closed,
-    /// with any file's path, and the original's children, with their wait statuses. It is answered
-    /// by `Ready`.
-    TookOver { closed: Vec<(i32, OsString)>, children: Vec<(Pid, i32)> },
+    /// and those of SQLite files that stay although they have changed, each with its path. It also
+    /// names the original's children, with their wait statuses. It is answered by `Ready`.
+    TookOver {
+        closed: Vec<(i32, OsString)>,
+        changed_databases: Vec<(i32, OsString)>,
+        children: Vec<(Pid, i32)>,
+    },
 }
 
 /// A tool, as a script sees it.

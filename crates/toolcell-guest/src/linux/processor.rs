@@ -15,13 +15,6 @@ mod architecture {
         pointer
     }
 
-    /// Whether the kernel has set the interrupted thread back onto its system call instruction.
-    pub fn will_repeat_system_call(context: &libc::ucontext_t) -> bool {
-        let next = context.uc_mcontext.gregs[libc::REG_RIP as usize] as *const u8;
-        // SAFETY: the thread was about to execute it, and no instruction is 0x0f alone.
-        unsafe { *next == 0x0f && *next.add(1) == 0x05 }
-    }
-
     /// # Safety
     ///
     /// `frame` must be the address of the context in a signal frame that no thread uses.
@@ -43,12 +36,6 @@ mod architecture {
         // SAFETY: it only reads a register.
         unsafe { asm!("mrs {}, tpidr_el0", out(reg) pointer) };
         pointer
-    }
-
-    /// Whether the kernel has set the interrupted thread back onto its system call instruction.
-    pub fn will_repeat_system_call(context: &libc::ucontext_t) -> bool {
-        // SAFETY: the thread was about to execute it.
-        unsafe { *(context.uc_mcontext.pc as *const u32) == 0xd400_0001 }
     }
 
     /// # Safety

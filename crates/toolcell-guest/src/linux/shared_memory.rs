@@ -4,7 +4,12 @@ use std::io;
 
 use rustix::io::Errno;
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap_anonymous, munmap};
-use rustix::param::page_size;
+
+/// rustix's function may allocate at its first call.
+fn page_size() -> usize {
+    // SAFETY: it only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
 
 /// The last range that was saved. Each has a private mapping, whose first page holds a `Saved`.
 #[derive(Default)]

@@ -12,8 +12,11 @@
 //! 3. Only a running thread can start another. So once the number of parked threads equals the
 //!    kernel's count of the others, all are parked, also those that started meanwhile.
 //! 4. A thread's [`Record`] lies in its handler's frame, and is valid until the gate opens.
+//! 5. glibc's own note of a restarted thread's id stays the old one, because that is the owner of any
+//!    recursive, robust or write lock that the thread holds. `pthread_kill` therefore misses it. The
+//!    main thread holds no such lock here, and its id is renewed.
 //!
-//! The signal makes a system call start over or fail with EINTR, as any handled signal does.
+//! As any handled signal does, this one makes a system call start over, end early or fail with EINTR.
 
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -110,17 +113,6 @@ impl Registration {
             libc::syscall(libc::SYS_set_robust_list, self.robust_list.0, self.robust_list.1);
         }
     }
-
-    /// Tells glibc the id of the new task, unless the thread holds a robust mutex under its old one.
-    fn renew_id(&self, id: Pid) {
-        let head = self.robust_list.0;
-        // SAFETY: both lie in the thread's own structure. An empty list points to itself.
-        unsafe {
-            if head.as_ref().is_none_or(|first| *first == head as usize) {
-                *self.cached_id = id;
-            }
-        }
-    }
 }
 
 fn own_id() -> Pid {
@@ -134,8 +126,6 @@ struct Record {
     /// The stack pointer with which `rt_sigreturn` finds the signal frame.
     frame: usize,
     thread_pointer: usize,
-    /// Whether it waits with no timeout, as a pool's idle worker does.
-    is_idle: bool,
     errno: c_int,
     name: [u8; 16],
     processors: Option<CpuSet>,
@@ -155,7 +145,6 @@ extern "C" fn park(signal: c_int, info: *mut libc::siginfo_t, context: *mut libc
             registration: Registration::of_this_thread(LAYOUT.id.unwrap_or(0)),
             frame: if cfg!(target_arch = "x86_64") { context as usize } else { info as usize },
             thread_pointer: processor::thread_pointer(),
-            is_idle: processor::will_repeat_system_call(&*context),
             name: [0; 16],
             processors: sched_getaffinity(None).ok(),
         };
@@ -305,7 +294,8 @@ impl Parked {
             | libc::CLONE_SYSVSEM
             | libc::CLONE_SETTLS;
         self.main.apply_to_this_thread();
-        self.main.renew_id(own_id());
+        // SAFETY: it lies in this thread's own structure.
+        unsafe { *self.main.cached_id = own_id() };
         self.new_ids.push((self.main.id, own_id()));
         let mut next = LAST_RECORD.load(SeqCst);
         // SAFETY: the gate is closed, so the records are valid.
@@ -316,11 +306,6 @@ impl Parked {
                 let pointer = record.thread_pointer;
                 libc::clone(continue_thread, stack as _, FLAGS, next.cast(), none, pointer, none)
             })? as Pid;
-            // A thread at work may hold a recursive mutex or a write lock, whose owner is the id that
-            // glibc has. It keeps the old id there, which only `pthread_kill` and its like mind.
-            if record.is_idle {
-                record.registration.renew_id(id);
-            }
             if self.new_ids.len() < self.new_ids.capacity() {
                 self.new_ids.push((record.registration.id, id));
             }
@@ -346,4 +331,10 @@ impl Drop for Parked {
         }
         replace_mask(self.mask);
     }
+}
+
+/// Signals a thread of this process by the id that the kernel has for it.
+pub fn signal(thread: Pid, signal: c_int) -> io::Result<()> {
+    // SAFETY: it takes only integers.
+    check(unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), thread, signal) }).map(drop)
 }

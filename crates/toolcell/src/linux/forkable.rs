@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use toolcell_protocol::mappings;
 
-use super::outside::descriptor::{self, Info};
+use super::outside::descriptor::{self, Descriptor, Info};
 use super::{Pid, procfs};
 use crate::cause::Obstacle;
 
@@ -40,8 +40,9 @@ pub fn check_now(pid: Pid) -> Result<(), Obstacle> {
             return Err(Obstacle::SharedMemory(shared.name.into()));
         }
     }
-    for open in descriptor::list(pid)? {
-        if !open.is_stateless(&Info::of(pid, open.number)?) {
+    for number in descriptor::numbers(pid)? {
+        let open = Descriptor::of(pid, number)?;
+        if !open.is_stateless(&Info::of(pid, number)?) {
             return Err(Obstacle::OpenFile(open.path));
         }
     }

@@ -205,6 +205,7 @@ impl Driver {
             _ => return async { Err(JobError::Died(Death::CopyGone)) }.boxed(),
         };
         if job == Job::Restore {
+            interpreter.update_children();
             interpreter.kill();
             // The result may wait for the takeover, but the script's calls are cancelled now.
             self.script.iter_mut().for_each(|script| script.calls.cancel_all());
@@ -251,6 +252,7 @@ impl Driver {
         let record = self.shared.state.lock().records.remove(&id);
         let (Some(mut record), Slot::Live(interpreter)) = (record, &mut self.slot) else { return };
         self.is_spare = false;
+        interpreter.update_children();
         // Anything in the pipes now was printed after an earlier script settled, so it is
         // discarded.
         self.pipes.iter_mut().for_each(|pipe| pipe.drain(|_, _| {}));

@@ -140,7 +140,8 @@ print(state, seen)\n{holding}{PRELUDE}{body}"
         possible =
             check(id, &result, code, possible).unwrap_or_else(|fault| panic!("{fault}: {context}"));
         assert!(result.duration_ms < 45_000.0, "it waited out its time limit: {context}");
-        may_be_closed |= result.missing.iter().any(|name| name == "rows" || name == "packed");
+        may_be_closed |=
+            result.missing.iter().any(|name| name.ends_with("-rows") || name.ends_with("-packed"));
         let says = |word| lines.contains(&*format!("{id} {word}"));
         assert!(may_be_closed || !says("closed"), "a closed file was not named: {context}");
         may_be_closed &= result.aborted || !says("held");

@@ -7,6 +7,7 @@ it. Each file must be whole, and have what that script wrote.
 
 # ruff: noqa: F821 (The script's first line defines the other names.)
 import contextlib
+import glob
 import gzip
 import multiprocessing
 import os
@@ -50,26 +51,28 @@ def change(it):
     it.memory.value = state
 
 
-def open_files():
-    for name in "log", "packed", "rows", "rows-journal":
-        with contextlib.suppress(FileNotFoundError):
-            os.remove(name)
-    files = types.SimpleNamespace(log=open("log", "a"), packed=gzip.open("packed", "wb"), ids=b"")  # noqa: SIM115
-    files.rows = sqlite3.connect("rows", timeout=0)
+def open_files(former):
+    """The former files stay, as a rollback may bring back the session that has them."""
+    for name in set(glob.glob("*-*")) - set(glob.glob(f"{former and former.prefix}*")):
+        os.remove(name)
+    files = types.SimpleNamespace(prefix=f"{state}-", ids=b"")
+    files.log = open(f"{state}-log", "a")  # noqa: SIM115
+    files.packed = gzip.open(f"{state}-packed", "wb")  # noqa: SIM115
+    files.rows = sqlite3.connect(f"{state}-rows", timeout=0)
     files.rows.execute("create table t(id)")
     return files
 
 
 def check_files(files):
     """Returns whether all are still open."""
-    with open("log") as log, open("packed", "rb") as packed:
+    with open(f"{files.prefix}log") as log, open(f"{files.prefix}packed", "rb") as packed:
         expect("log", str(seen) in log.read().split(), True)
         ids = zlib.decompressobj(31).decompress(packed.read())
     expect("gzip", ids[: len(files.ids)] if files.packed.closed else ids, files.ids)
     try:
         expect("sqlite", (seen,) in files.rows.execute("select id from t").fetchall(), True)
     except sqlite3.ProgrammingError:
-        with contextlib.closing(sqlite3.connect("rows", timeout=0)) as new:
+        with contextlib.closing(sqlite3.connect(f"{files.prefix}rows", timeout=0)) as new:
             expect("sqlite file", new.execute("pragma integrity_check").fetchall(), [("ok",)])
         return False
     return not files.packed.closed
@@ -86,18 +89,19 @@ def change_files(files):
         files.packed.flush()
 
 
+are_open = False
 if found:
     check(found)
-    if found.files and not check_files(found.files):
+    are_open = found.files and check_files(found.files)
+    if found.files and not are_open:
         print(state, "closed", flush=True)
-        found.files = None
 elif may_take_long:
     with contextlib.suppress(OSError):  # The disk is full.
         found = make()
 if found:
     change(found)
     try:
-        found.files = found.files or open_files()
+        found.files = found.files if are_open else open_files(found.files)
         change_files(found.files)
     except (OSError, sqlite3.OperationalError):
         found.files = None

@@ -26,16 +26,17 @@ pub fn link(pid: Pid, number: RawFd) -> String {
 }
 
 /// The process's descriptors, but for the guest's own.
-pub fn list(pid: Pid) -> io::Result<Vec<Descriptor>> {
+pub fn numbers(pid: Pid) -> io::Result<Vec<RawFd>> {
     let numbers = procfs::numbered(pid, "fd")?.into_iter().map(|number| number as RawFd);
-    let read = |number| {
-        let link = link(pid, number);
-        Ok(Descriptor { number, path: fs::read_link(&link)?, metadata: fs::metadata(&link)? })
-    };
-    numbers.filter(|number| !is_reserved(*number)).map(read).collect()
+    Ok(numbers.filter(|number| !is_reserved(*number)).collect())
 }
 
 impl Descriptor {
+    pub fn of(pid: Pid, number: RawFd) -> io::Result<Self> {
+        let link = link(pid, number);
+        Ok(Self { number, path: fs::read_link(&link)?, metadata: fs::metadata(&link)? })
+    }
+
     pub fn is_stateless(&self, info: &Info) -> bool {
         // Major 1 is /dev/null, /dev/urandom and the like.
         let is_device = self.metadata.file_type().is_char_device();
@@ -47,6 +48,10 @@ impl Descriptor {
 impl Info {
     pub fn of(pid: Pid, number: RawFd) -> io::Result<Self> {
         procfs::read(pid, format_args!("fdinfo/{number}")).map(Self)
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
     }
 
     pub fn number(&self, key: &str, radix: u32) -> Option<u64> {

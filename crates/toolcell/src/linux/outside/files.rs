@@ -19,8 +19,9 @@ use crate::linux::Pid;
 
 /// How the files that belong to an SQLite or duckdb database are named after it.
 const COMPANION_SUFFIXES: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];
-/// A transaction in SQLite's WAL mode locks bytes of the `-shm` file below this offset.
-const SQLITE_TRANSACTION_LOCKS_END: i64 = 128;
+/// In WAL mode, every SQLite connection locks this byte of the `-shm` file. A transaction also locks
+/// bytes below it.
+const SQLITE_CONNECTION_LOCK: i64 = 128;
 
 /// A file's size and change time.
 #[derive(Clone, Copy, PartialEq)]
@@ -125,6 +126,12 @@ impl OpenFile {
         fs::symlink_metadata(log).ok().map(|log| Stamp::of(&log))
     }
 
+    /// Whether it has been kept only because it seemed to be an idle SQLite connection's.
+    pub fn is_changed_database(&self, copy: Pid) -> bool {
+        let now = fs::metadata(descriptor::link(copy, self.number));
+        self.suffix().is_empty() && !now.is_ok_and(|now| self.is_intact(&now))
+    }
+
     /// SQLite opens its files with these flags, and Python's `open` does not.
     fn may_be_sqlite(&self) -> bool {
         self.flags & libc::O_NOFOLLOW != 0 && self.flags & libc::O_ACCMODE != libc::O_WRONLY
@@ -159,6 +166,8 @@ impl OpenFile {
 
 /// Whether these files were those of SQLite connections with no transaction or unfinished query, as
 /// their locks tell. Such a connection notices by itself what has changed.
+///
+/// A script that opens and closes the file drops those locks, so the guest checks once more.
 fn are_idle_sqlite(parts: &[&OpenFile], findings: &Findings) -> bool {
     let is_in_wal_mode = parts.iter().any(|part| part.suffix() == b"-shm");
     let is_idle = |part: &&OpenFile| match part.suffix() {
@@ -166,7 +175,8 @@ fn are_idle_sqlite(parts: &[&OpenFile], findings: &Findings) -> bool {
             findings.sqlite_files.contains(&part.number)
                 && part.locks.iter().all(|lock| is_in_wal_mode && !lock.is_exclusive)
         }
-        _ => part.locks.iter().all(|lock| lock.start >= SQLITE_TRANSACTION_LOCKS_END),
+        b"-shm" => matches!(part.locks[..], [Lock { start: SQLITE_CONNECTION_LOCK, .. }]),
+        suffix => suffix == b"-wal",
     };
     parts.iter().any(|part| part.suffix().is_empty()) && parts.iter().all(is_idle)
 }

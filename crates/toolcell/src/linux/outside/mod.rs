@@ -5,7 +5,8 @@ pub(super) mod descriptor;
 mod files;
 mod streams;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::RawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
@@ -24,6 +25,10 @@ use streams::Streams;
 /// The most bytes of deleted files whose mappings are saved. Such a file can be far larger than the
 /// session's memory.
 const MOST_SAVED_OF_FILES: usize = 256 << 20;
+
+/// The most bytes of `fdinfo` that are read of a session. Each duplicate of a descriptor repeats its
+/// locks or its epoll entries, so a script could make them very many.
+const MOST_INFO: usize = 8 << 20;
 
 /// A descriptor that cannot be put back.
 pub struct Closed {
@@ -60,60 +65,83 @@ impl Outside {
         gate: Option<RawFd>,
         leftovers: &Leftovers,
     ) -> io::Result<Self> {
-        let mut outside = Self::default();
-        let mapped_inodes = outside.record_memory(copy)?;
-        let mut descriptors = descriptor::list(copy)?;
-        // The type is checked because a script may have closed a socket of the guest's event loop, and
-        // opened a file under the same number.
-        descriptors.retain(|it| {
-            let is_socket = it.metadata.file_type().is_socket();
-            Some(it.number) != gate
-                && !(is_socket && leftovers.loop_descriptors.contains(&it.number))
-        });
-        let usage = |it: &Descriptor| {
-            if it.metadata.is_dir() || leftovers.appended_files.contains(&it.number) {
-                Usage::Stateless
-            } else if mapped_inodes.contains(&it.metadata.ino()) {
-                Usage::Mapped
-            } else {
-                Usage::Other
-            }
+        let mut numbers = descriptor::numbers(copy)?;
+        numbers.retain(|number| Some(*number) != gate);
+        let has_children = leftovers.has_children || gate.is_some();
+        let is_quick = numbers.iter().all(|number| leftovers.loop_descriptors.contains(number));
+        let leftovers = Leftovers { has_children, ..leftovers.clone() };
+        let inspect = move || Self::inspect(original, copy, numbers, &leftovers);
+        let mut outside = if is_quick && !has_children {
+            inspect()?
+        } else {
+            tokio::task::spawn_blocking(inspect).await??
         };
-        outside.record_descriptors(original, descriptors, usage)?;
-        if leftovers.has_children || gate.is_some() {
-            let child = |pid| {
-                let stat = procfs::stat(pid)?;
-                Some(Child { pid, name: stat.name, status: stat.wait_status })
-            };
-            outside.children = procfs::children(original).into_iter().filter_map(child).collect();
-        }
         for file in &mut outside.files {
             file.settle().await;
         }
         Ok(outside)
     }
 
-    /// Returns the inodes of the files that are mapped for writing.
-    fn record_memory(&mut self, copy: Pid) -> io::Result<HashSet<u64>> {
+    fn inspect(
+        original: Pid,
+        copy: Pid,
+        numbers: Vec<RawFd>,
+        leftovers: &Leftovers,
+    ) -> io::Result<Self> {
+        let mut outside = Self::default();
+        let mapped_bytes = outside.record_memory(copy)?;
+        let descriptors = numbers.into_iter().map(|number| Descriptor::of(copy, number));
+        let mut descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
+        // The type is checked because a script may have closed a socket of the guest's event loop, and
+        // opened a file under the same number.
+        descriptors.retain(|it| {
+            !(it.metadata.file_type().is_socket()
+                && leftovers.loop_descriptors.contains(&it.number))
+        });
+        let usage = |it: &Descriptor| {
+            if it.metadata.is_dir() || leftovers.appended_files.contains(&it.number) {
+                Usage::Stateless
+            } else if mapped_bytes.get(&it.metadata.ino()) >= Some(&it.metadata.size()) {
+                Usage::Mapped
+            } else {
+                Usage::Other
+            }
+        };
+        outside.record_descriptors(original, descriptors, usage)?;
+        if leftovers.has_children {
+            let child = |pid| {
+                let stat = procfs::stat(pid)?;
+                Some(Child { pid, name: stat.name, status: stat.wait_status })
+            };
+            outside.children = procfs::children(original).into_iter().filter_map(child).collect();
+        }
+        Ok(outside)
+    }
+
+    /// Returns how many bytes of each file, by its inode, are put back or are named as not.
+    fn record_memory(&mut self, copy: Pid) -> io::Result<HashMap<u64, u64>> {
         // With data libraries loaded there are 1,500 mappings, and listing them takes 2 ms.
         if procfs::has_writable_shared_mapping(copy) == Some(false) {
-            return Ok(HashSet::new());
+            return Ok(HashMap::new());
         }
         let (maps, mut room) = (procfs::read(copy, "maps")?, MOST_SAVED_OF_FILES);
         // SQLite keeps its `-shm` file right by itself.
         let is_shared = |it: &Mapping| it.is_writable && it.is_shared && !it.name.ends_with("-shm");
-        let shared = Vec::from_iter(mappings::parse(&maps).filter(is_shared));
-        for Mapping { range, name, .. } in &shared {
+        let mut covered = HashMap::new();
+        for Mapping { range, name, inode, .. } in mappings::parse(&maps).filter(is_shared) {
             let (start, length) = (range.start, range.len());
-            let is_anonymous = name.starts_with("/dev/zero") || name.starts_with("[anon_shmem:");
-            if is_anonymous || (name.ends_with(" (deleted)") && length <= room) {
-                room -= if is_anonymous { 0 } else { length };
-                self.first_steps.push(ToCopy::SaveMemory { start, length, is_anonymous });
+            if name.starts_with("/dev/zero") || name.starts_with("[anon_shmem:") {
+                self.first_steps.push(ToCopy::SaveMemory { start, length, is_anonymous: true });
+            } else if name.ends_with(" (deleted)") && length <= room {
+                self.first_steps.push(ToCopy::SaveMemory { start, length, is_anonymous: false });
+                room -= length;
+                covered.entry(inode).or_insert(length as u64);
             } else if name.starts_with('/') {
                 self.mapped.push(name.into());
+                covered.insert(inode, u64::MAX);
             }
         }
-        Ok(shared.iter().map(|mapping| mapping.inode).collect())
+        Ok(covered)
     }
 
     fn record_descriptors(
@@ -123,9 +151,12 @@ impl Outside {
         usage: impl Fn(&Descriptor) -> Usage,
     ) -> io::Result<()> {
         let (mut streams, mut eventfds) = (Streams::default(), HashMap::new());
+        let mut room = MOST_INFO;
         for it in descriptors {
             let (number, kind, inode) = (it.number, it.metadata.file_type(), it.metadata.ino());
             let info = Info::of(original, number)?;
+            let too_many = || io::Error::other("the session has too many descriptors or locks");
+            room = room.checked_sub(info.size()).ok_or_else(too_many)?;
             match it.path.to_str().unwrap_or("/").trim_start_matches("anon_inode:") {
                 _ if it.is_stateless(&info) => {}
                 "[pidfd]" | "[signalfd]" => {}
@@ -175,6 +206,19 @@ impl Outside {
             && self.children.is_empty()
             && self.mapped.is_empty()
             && self.files.is_empty()
+    }
+
+    /// A child's status is there only until the original reaps it, or dies.
+    pub fn update_children(&mut self, original: Pid) {
+        for child in self.children.iter_mut().filter(|child| child.status.is_none()) {
+            let stat = procfs::stat(child.pid).filter(|stat| stat.parent == original);
+            child.status = stat.and_then(|stat| stat.wait_status);
+        }
+    }
+
+    pub fn changed_databases(&self, copy: Pid) -> Vec<(RawFd, OsString)> {
+        let changed = self.files.iter().filter(|file| file.is_changed_database(copy));
+        changed.map(|file| (file.number, file.path.clone().into())).collect()
     }
 
     /// What puts back the files that are still open.

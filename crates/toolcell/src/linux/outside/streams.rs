@@ -17,8 +17,8 @@ use super::descriptor;
 use crate::linux::descriptors::despite_shortage;
 use crate::linux::{Pid, procfs};
 
-/// More descendants than this are over any usual process limit.
-const MOST_DESCENDANTS: usize = 4096;
+/// The most descriptors of descendants that are looked at.
+const MOST_INSPECTED: usize = 100_000;
 
 /// The descriptors of each pipe and socket, by its inode.
 #[derive(Default)]
@@ -84,16 +84,17 @@ impl Streams {
 
 /// A descendant that holds each end of a pipe, by the pipe's inode and whether it is the writing end.
 fn pipes_of_descendants(original: Pid) -> HashMap<(u64, bool), Pid> {
-    let of = |pid| {
-        procfs::numbered(pid, "fd").into_iter().flatten().filter_map(move |number| {
-            let link = descriptor::link(pid, number as RawFd);
-            let pipe = fs::metadata(&link).ok().filter(|file| file.file_type().is_fifo())?;
-            // The link's own permissions are the descriptor's access mode.
-            let is_writer = fs::symlink_metadata(link).ok()?.mode() & libc::S_IWUSR != 0;
-            Some(((pipe.ino(), is_writer), pid))
-        })
+    let links = |pid| {
+        let numbers = procfs::numbered(pid, "fd").into_iter().flatten();
+        numbers.map(move |number| (pid, descriptor::link(pid, number as RawFd)))
     };
-    procfs::tree(original).skip(1).take(MOST_DESCENDANTS).flat_map(of).collect()
+    let pipe = |(pid, link): (Pid, String)| {
+        let pipe = fs::metadata(&link).ok().filter(|file| file.file_type().is_fifo())?;
+        // The link's own permissions are the descriptor's access mode.
+        let is_writer = fs::symlink_metadata(link).ok()?.mode() & libc::S_IWUSR != 0;
+        Some(((pipe.ino(), is_writer), pid))
+    };
+    procfs::tree(original).skip(1).flat_map(links).take(MOST_INSPECTED).filter_map(pipe).collect()
 }
 
 /// The inode of a Unix socket's peer, if a new socket could stand in for it. Only the kernel's

@@ -44,6 +44,11 @@ impl PausedCopy {
         Ok(copy)
     }
 
+    /// Notes which of the children have ended by themselves since the copy was made.
+    pub fn update_children(&mut self, original: Pid) {
+        self.outside.update_children(original);
+    }
+
     /// Whether a takeover has anything to judge or to report.
     pub fn has_outside(&self) -> bool {
         !(self.outside.is_empty() && self.leftovers.busy_threads.is_empty())
@@ -115,10 +120,12 @@ impl PausedCopy {
             self.confirm().await?;
         }
         self.process.set_paused(false);
+        let changed_databases = self.outside.changed_databases(self.process.pid);
         let Outside { last_steps, closed, children, .. } = std::mem::take(&mut self.outside);
         last_steps.iter().chain([&ToCopy::Resume]).for_each(|step| self.channel.send(step));
         self.channel.send(&ToInterpreter::TookOver {
             closed: closed.into_iter().map(|closed| (closed.number, closed.name.into())).collect(),
+            changed_databases,
             children: children
                 .iter()
                 .map(|it| (it.pid, it.status.unwrap_or(libc::SIGKILL)))

@@ -147,6 +147,11 @@ impl Interpreter {
         self.copy.as_ref().is_some_and(|copy| !copy.process.is_dying())
     }
 
+    /// Lets the copy report the true status of children that have ended by themselves.
+    pub fn update_children(&mut self) {
+        self.copy.iter_mut().for_each(|copy| copy.update_children(self.process.pid));
+    }
+
     pub fn drop_copy(&mut self) {
         self.copy = None;
     }

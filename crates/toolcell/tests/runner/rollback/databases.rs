@@ -74,6 +74,21 @@ db.execute('insert into t values (2)')",
             missing: &["s.db", "s.db-shm", "s.db-wal"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 4",
         },
+        // Reading the file drops the locks that show a transaction.
+        Case {
+            before: "db = sqlite3.connect('s.db'); db.execute('create table t(x)'); db.execute('insert into t values (1), (2), (3)'); db.commit()
+db.execute('insert into t values (4)'); open('s.db', 'rb').close()",
+            stopped: "db.execute('insert into t values (5)'); db.commit()",
+            missing: &["s.db", "s.db-journal"],
+            after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 6",
+        },
+        Case {
+            before: "db = sqlite3.connect('s.db'); db.execute('create table t(x)'); db.execute('insert into t values (1), (2), (3)'); db.commit()
+cursor = db.execute('select * from t'); open('s.db', 'rb').close()",
+            stopped: "cursor.close(); db.execute('delete from t'); db.commit()",
+            missing: &[],
+            after: "assert raises(cursor.fetchall); add_sqlite_row(); assert sqlite_rows() == 1",
+        },
         // Closing it deletes the log, to which the copy would go on committing.
         Case {
             before: "db = sqlite3.connect('s.db'); db.execute('pragma journal_mode = wal'); db.execute('create table t as select 1 x')",

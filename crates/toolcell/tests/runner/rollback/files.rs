@@ -86,6 +86,12 @@ async fn a_file_that_the_stopped_script_changed_is_closed_and_never_corrupted() 
             missing: &["t"],
             after: "assert raises(lambda: out.write(b'x'))",
         },
+        Case {
+            before: "import tempfile; out = tempfile.TemporaryFile(dir='.'); out.truncate(9000); memory = mmap.mmap(out.fileno(), 9)",
+            stopped: "os.pwrite(out.fileno(), b'x', 8999)",
+            missing: &[""],
+            after: "assert raises(out.read)",
+        },
         // The descriptors' numbers stay taken.
         Case {
             before: "out = open('a', 'w'); numbers = [out.fileno(), os.open('b', os.O_WRONLY | os.O_CREAT)]",

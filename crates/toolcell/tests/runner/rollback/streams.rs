@@ -180,3 +180,27 @@ async fn what_a_takeover_between_scripts_has_closed_is_named_in_the_next_result(
     assert_eq!(result.missing, ["child process sleep"]);
     assert_contains(&result.stderr, "The interpreter died between scripts");
 }
+
+#[tokio::test]
+async fn a_child_that_ended_by_itself_between_scripts_keeps_its_status() {
+    let session = Session::new();
+    let start = "import os, subprocess; child = subprocess.Popen('until rm go 2>&-; do sleep 0.01; done; exit 3', shell=True)";
+    let child = session.ok(&format!("{start}; print(child.pid)")).await.trim().parse().unwrap();
+    eventually(|| children(child).len() == 1).await;
+    session.runner.workspace().write("go", "").unwrap();
+    gone(&[child]).await;
+    let result = session.run("child.wait(); os._exit(1)").await;
+    assert_eq!((result.state, result.missing), (RolledBack, vec![]));
+    assert_eq!(session.number("child.wait()").await, 3);
+}
+
+#[tokio::test]
+async fn a_session_with_too_much_to_record_has_no_copy() {
+    let session = Session::new();
+    let code = "import os, select; watcher = select.epoll()
+for _ in range(400): watcher.register(os.eventfd(0)); os.dup(watcher.fileno())";
+    session.ok(code).await;
+    let result = session.abort_after("").await;
+    assert_eq!(result.state, Lost);
+    assert_contains(&result.stderr, "too many descriptors or locks");
+}

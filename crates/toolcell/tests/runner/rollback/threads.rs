@@ -80,9 +80,10 @@ def follows(processor): os.sched_setaffinity(0, [processor]); return libc.sched_
 assert all(pool.map(follows, processors)), 'its restartable sequence area is not registered'
 for thread, id in (*pool._threads, pool.submit(threading.get_native_id).result()), (threading.main_thread(), os.getpid()):
     assert thread.native_id == id
-    signal.pthread_kill(thread.ident, 0)",
+    signal.pthread_kill(thread.ident, 0)
+signal.pthread_kill(before[-1], signal.SIGUSR1); assert pool.submit(signal.sigpending).result() == {signal.SIGUSR1}",
         },
-        // One thread sleeps with a recursive mutex, and another waits with a robust one.
+        // One thread waits with a recursive mutex, and another with a robust one.
         Case {
             before: "import ctypes; libc, go, results = ctypes.CDLL(None), threading.Event(), []
 def mutex(set_attribute):
@@ -90,10 +91,10 @@ def mutex(set_attribute):
     set_attribute(attributes, 1); libc.pthread_mutex_init(mutex, attributes)
     return mutex
 recursive, robust = map(mutex, [libc.pthread_mutexattr_settype, libc.pthread_mutexattr_setrobust])
-def hold(mutex, timeout):
-    libc.pthread_mutex_lock(mutex); locked.wait(); go.wait(timeout); results.append(libc.pthread_mutex_unlock(mutex))
+def hold(mutex):
+    libc.pthread_mutex_lock(mutex); locked.wait(); go.wait(); results.append(libc.pthread_mutex_unlock(mutex))
 locked = threading.Barrier(3)
-holders = [threading.Thread(target=hold, args=it) for it in [(recursive, 600), (robust, None)]]
+holders = [threading.Thread(target=hold, args=[it]) for it in (recursive, robust)]
 for holder in holders: holder.start()
 locked.wait(); time.sleep(0.05)",
             stopped: "",
