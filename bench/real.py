@@ -30,6 +30,9 @@ ANALYSIS = [
 ]
 LIBRARIES = ["pandas", "matplotlib.pyplot", "sklearn.linear_model", "seaborn"]
 SMALL_SCRIPT = "print(frame[frame['a'] > 0.5]['b'].mean())"
+DUCKDB = """import duckdb
+db = duckdb.connect(config={'threads': 4})
+db.execute('create table t as select range a, random() b, random() c from range(7_500_000)')"""
 INVOICES = """import asyncio, json
 pages = await asyncio.gather(*[b__page(number=n) for n in range(50)])
 owed = {}
@@ -185,6 +188,28 @@ async def small_scripts(kernel: Subject, libraries: list[str], rollback: bool, c
         await kernel.end(sessions[kernel])
 
 
+async def abort_in_duckdb() -> None:
+    async with opened(Package) as package:
+        await package.run(session := await package.session(), DUCKDB)
+        status = Path(
+            f"/proc/{int(await package.run(session, 'import os; print(os.getpid())'))}/status"
+        )
+        held = int(status.read_text().partition("RssAnon:")[2].split()[0]) >> 10
+
+        async def sample(subject: Subject) -> float:
+            abort = await subject.spin(
+                session, f"db.execute('delete from t where a < 9')\n{Row.spin}"
+            )
+            began = time.perf_counter()
+            await abort()
+            printed = await subject.run(session, "print(*db.execute('select a from t').fetchone())")
+            assert printed == "0\n"
+            return (time.perf_counter() - began) * 1000
+
+        figures = await in_turns({"Python": package}, 30, sample)
+    print_row(f"An abort in a duckdb session of {held} MiB, to the next result, ms", figures)
+
+
 async def invoices() -> None:
     async with opened(Package) as package, opened(Monty) as monty:
         subjects = {"Python": package, "Monty": monty}
@@ -211,6 +236,7 @@ async def main(folder: str) -> None:
         os.environ["XDG_CACHE_HOME"] = f"{folder}/for-tools"
         if not sys.argv[1:]:
             await invoices()
+            await abort_in_duckdb()
             os.environ["XDG_CACHE_HOME"] = f"{folder}/for-analysis"
             await new_sessions(kernel, uv_python)
             await memory()

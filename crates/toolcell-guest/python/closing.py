@@ -11,51 +11,32 @@ import fcntl
 import gc
 import io
 import os
-import struct
 import sys
 from typing import Any
 
-from . import script
+from . import closing_sqlite, script
 
 
-def close_busy_databases(changed: dict[int, bytes]) -> dict[int, bytes]:
-    """Closes and returns the descriptors of SQLite files that only seemed to have no transaction.
-
-    Copying such a file drops the process's locks on it. SQLite still knows of them, and refuses a
-    new connection the file. The old one would corrupt it with the pages in its cache.
-    """
-    busy = {path for descriptor, path in changed.items() if _is_busy(descriptor, path)}
-    closed = {descriptor: path for descriptor, path in changed.items() if path in busy}
-    for descriptor, path in closed.items():
-        os.dup2(stand_in := os.open(path, os.O_PATH), descriptor, inheritable=False)
-        os.close(stand_in)
-    return closed
+def close_owners(closed: dict[int, bytes], changed_databases: dict[int, bytes]) -> None:
+    """Each has descriptors with their paths."""
+    closed |= closing_sqlite.close_busy_databases(changed_databases)
+    if closed:
+        _close_all(closed)
+        gc.collect()  # SQLite lets go of a file only when the cached statements have gone too.
 
 
-def _is_busy(descriptor: int, path: bytes) -> bool:
-    if not (sqlite3 := sys.modules.get("_sqlite3")) or not os.path.exists(path):
-        return False
-    try:
-        with contextlib.closing(sqlite3.connect(path, timeout=0)) as probe:
-            probe.execute("begin exclusive")
-    except sqlite3.Error as error:
-        others = fcntl.fcntl(
-            descriptor, fcntl.F_GETLK, struct.pack("hhqqi", fcntl.F_WRLCK, *[0] * 4)
-        )
-        return "locked" in str(error) and struct.unpack_from("h", others) == (fcntl.F_UNLCK,)
-    return False
-
-
-def close_owners(closed: dict[int, bytes]) -> None:
-    """Takes each descriptor with its path."""
-    if not closed:
-        return
+def _close_all(closed: dict[int, bytes]) -> None:
     things, paths = gc.get_objects(), {os.fsdecode(path) for path in closed.values()}
     _close_files(things, set(closed))
     if sqlite3 := sys.modules.get("_sqlite3"):
-        _close_sqlite(sqlite3, things, paths)
+        connections, cursors = (
+            _of_class(things, it) for it in (sqlite3.Connection, sqlite3.Cursor)
+        )
+        closing_sqlite.close_connections(connections, cursors, paths)
     if duckdb := sys.modules.get("duckdb"):
         _close_duckdb(duckdb, things, paths)
+    if h5py := sys.modules.get("h5py"):
+        _close_hdf5(h5py, things, paths)
     if pools := sys.modules.get("multiprocessing.pool"):
         for pool in _of_class(things, pools.Pool):
             with contextlib.suppress(Exception):  # A pool of threads has no such locks, and stays.
@@ -96,17 +77,12 @@ def _close_keeping_number(file: io.FileIO) -> None:
         os.close(stand_in)
 
 
-def _close_sqlite(sqlite3: Any, things: list[Any], paths: set[str]) -> None:
-    """SQLite keeps a file's locks for the process, until its last cursor and connection go."""
-    cursors = _of_class(things, sqlite3.Cursor)
-    for connection in _of_class(things, sqlite3.Connection):
-        with contextlib.suppress(Exception):  # It is closed, or belongs to another thread.
-            listing = sqlite3.Cursor(connection).execute("pragma database_list")
-            if any(os.fsdecode(file) in paths for _, _, file in listing.fetchall()):
-                for cursor in cursors:
-                    if cursor.connection is connection:
-                        cursor.close()
-                connection.close()
+def _close_hdf5(h5py: Any, things: list[Any], paths: set[str]) -> None:
+    """HDF5 would answer from its cache, also to whoever opens the file again."""
+    for thing in _of_class(things, h5py.HLObject):
+        with contextlib.suppress(Exception):
+            if os.path.realpath(thing.file.filename) in paths:
+                thing.file.close()
 
 
 def _close_duckdb(duckdb: Any, things: list[Any], paths: set[str]) -> None:

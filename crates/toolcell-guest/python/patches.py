@@ -58,6 +58,12 @@ def _cores_without_proc(loky_context: Any) -> None:
     loky_context.physical_cores_cache = os.cpu_count()
 
 
+def _track_shelves(dumb: Any) -> None:
+    from . import shelves
+
+    shelves.patch(dumb)
+
+
 def _kept_font_list(matplotlib: Any) -> None:
     from . import fonts
 
@@ -110,6 +116,7 @@ _patches: dict[str, Callable[[Any], None]] = {
     "multiprocessing.context": _fork_by_default,
     "multiprocessing.synchronize": _anonymous_locks,
     "multiprocessing.heap": _private_arenas,
+    "dbm.dumb": _track_shelves,
     "threadpoolctl": _libraries_without_proc,
     "joblib.externals.loky.backend.context": _cores_without_proc,
     "matplotlib": _kept_font_list,

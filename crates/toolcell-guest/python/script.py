@@ -29,7 +29,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 _CO_COROUTINE = 0x80
-_LOOP, _CALLS, _FIGURES = (f"{PACKAGE}.{name}" for name in ("loop", "calls", "figures"))
+_LOOP, _CALLS, _FIGURES, _SHELVES = (
+    f"{PACKAGE}.{name}" for name in ("loop", "calls", "figures", "shelves")
+)
 
 _main = sys.modules["__main__"] = ModuleType("__main__")
 namespace: dict[str, Any] = vars(_main)
@@ -102,6 +104,8 @@ def run(number: int, source: str) -> Ending:
         os._exit(ending.exit_code)
     if calls := sys.modules.get(_CALLS):
         calls.abandon()
+    if shelves := sys.modules.get(_SHELVES):
+        shelves.write_indexes()
     if unflushed.flush(source):
         ending.exit_code = ending.exit_code or 1
     ending.appended_files = unflushed.appended_files

@@ -123,7 +123,9 @@ def took_over(
     """`new_ids` has each thread's old and new id."""
     process_ids.renew(dict(new_ids))
     streams.restore()
+    if shelves := sys.modules.get(f"{PACKAGE}.shelves"):
+        shelves.read_indexes()
     if closed or changed_databases:
         from . import closing
 
-        closing.close_owners(dict(closed) | closing.close_busy_databases(dict(changed_databases)))
+        closing.close_owners(dict(closed), dict(changed_databases))

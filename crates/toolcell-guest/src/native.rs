@@ -21,8 +21,8 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = sources![
-    arguments calls closing compiler failure figures fonts images imported imports interrupt leftovers logs loop names
-    patches pictures process_ids reloading results script session sources streams threads tools unawaited unflushed
+    arguments calls closing closing_sqlite compiler failure figures fonts images imported imports interrupt leftovers logs loop names
+    patches pictures process_ids reloading results script session shelves sources streams threads tools unawaited unflushed
     values warm warm_fixups warming
 ];
 

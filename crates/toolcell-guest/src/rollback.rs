@@ -82,7 +82,6 @@ fn stay_paused(channel: OwnedFd, mut gate: Option<OwnedFd>) -> io::Result<()> {
             ToCopy::RenewEventFd { descriptor, count, is_semaphore } => {
                 repairs::renew_eventfd(descriptor, count, is_semaphore)?
             }
-            ToCopy::Reopen(descriptor) => repairs::reopen(descriptor)?,
             ToCopy::Duplicate { from, to } => repairs::duplicate(from, to)?,
             // SAFETY: the host has found the range in this process, which does not unmap it.
             ToCopy::SaveMemory { start, length, is_anonymous } => unsafe {
@@ -93,8 +92,10 @@ fn stay_paused(channel: OwnedFd, mut gate: Option<OwnedFd>) -> io::Result<()> {
                 gate.take();
                 answer(FromCopy::Confirmed)?
             }
-            ToCopy::Rewind { descriptor, offset } => repairs::rewind(descriptor, offset)
-                .or_else(|_| answer(FromCopy::Failed(descriptor)))?,
+            ToCopy::Rewind { descriptor, flags, offset } => {
+                repairs::rewind(descriptor, flags, offset)
+                    .or_else(|_| answer(FromCopy::Failed(descriptor)))?
+            }
             ToCopy::Lock(descriptor, lock) => {
                 repairs::lock(descriptor, lock).or_else(|_| answer(FromCopy::Failed(descriptor)))?
             }

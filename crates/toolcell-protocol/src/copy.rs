@@ -14,7 +14,7 @@ use crate::Pid;
 /// The most unread bytes that a socket may hold to be renewed.
 pub const RENEWED_SOCKET_LIMIT: usize = 64 << 10;
 
-/// The first six come right after the fork. They keep the copy from sharing state with its original.
+/// The first five come right after the fork. They keep the copy from sharing state with its original.
 /// If one fails, the copy exits.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum ToCopy {
@@ -30,8 +30,6 @@ pub enum ToCopy {
         count: u64,
         is_semaphore: bool,
     },
-    /// Open a file again, so that the copy does not hold the original's lock on it.
-    Reopen(RawFd),
     /// Point `to` at what `from` has become.
     Duplicate {
         from: RawFd,
@@ -44,14 +42,16 @@ pub enum ToCopy {
         is_anonymous: bool,
     },
 
-    /// Make every use of a descriptor fail, and keep its number taken.
+    /// Make every use of a descriptor fail, and keep its number taken. A file can be opened again.
     Close(RawFd),
     /// It is answered by `Confirmed`. The first one lets the original's threads go on.
     Confirm,
 
-    /// Put back a file's offset, and drop any `flock`. It may be answered by `Failed`.
+    /// Put back a file's offset, and drop any `flock`. If the file was closed, first open it again
+    /// with these flags. It may be answered by `Failed`.
     Rewind {
         descriptor: RawFd,
+        flags: i32,
         offset: u64,
     },
     /// It may be answered by `Failed`.

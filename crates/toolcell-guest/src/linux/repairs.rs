@@ -71,18 +71,11 @@ fn open_again(descriptor: RawFd, flags: OFlags) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(&path.get_ref()[..path.position() as usize], flags, Mode::empty())?)
 }
 
-/// If the file may no longer be opened, it is closed, and so cannot be locked at the takeover.
-pub fn reopen(descriptor: RawFd) -> io::Result<()> {
-    let flags = fcntl_getfl(borrow(descriptor))? & (OFlags::RWMODE | OFlags::SYNC);
-    open_again(descriptor, flags)
-        .map_or_else(|_| close(descriptor), |new| substitute(descriptor, new))
-}
-
 /// Puts something in the descriptor's place that can be neither read nor written.
 pub fn close(descriptor: RawFd) -> io::Result<()> {
     let stand_in = match FileType::from_raw_mode(rustix::fs::fstat(borrow(descriptor))?.st_mode) {
         // It still has the file's size. SQLite would take an empty journal as finished, and delete it.
-        FileType::RegularFile => open_again(descriptor, OFlags::PATH)?,
+        FileType::RegularFile | FileType::Directory => open_again(descriptor, OFlags::PATH)?,
         // It is never ready, as a server would retry its `accept` without pause.
         FileType::Socket if sockopt::socket_acceptconn(borrow(descriptor)) == Ok(true) => {
             eventfd(0, EventfdFlags::NONBLOCK)?
@@ -93,7 +86,12 @@ pub fn close(descriptor: RawFd) -> io::Result<()> {
     duplicate(stand_in.as_raw_fd(), descriptor)
 }
 
-pub fn rewind(descriptor: RawFd, offset: u64) -> io::Result<()> {
+pub fn rewind(descriptor: RawFd, flags: i32, offset: u64) -> io::Result<()> {
+    if fcntl_getfl(borrow(descriptor))?.contains(OFlags::PATH) {
+        let lasting = OFlags::RWMODE | OFlags::APPEND | OFlags::NONBLOCK | OFlags::SYNC;
+        let flags = OFlags::from_bits_retain(flags as u32) & lasting;
+        duplicate(open_again(descriptor, flags)?.as_raw_fd(), descriptor)?;
+    }
     // The stopped script may have taken one. The call fails where a file system has none.
     rustix::fs::flock(borrow(descriptor), FlockOperation::Unlock).ok();
     Ok(rustix::fs::seek(borrow(descriptor), SeekFrom::Start(offset)).map(drop)?)

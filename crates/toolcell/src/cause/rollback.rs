@@ -88,7 +88,7 @@ impl NotRestored {
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
         let kinds = [
-            ("Closed by the rollback, so open them again", &self.closed),
+            ("Closed by the rollback, and incomplete if they were being written", &self.closed),
             ("Child processes that the rollback ended", &self.ended_children),
             ("Memory-mapped files, which keep what was written to them", &self.mapped_files),
             ("Threads that were rolled back too, and may repeat work", &self.busy_threads),

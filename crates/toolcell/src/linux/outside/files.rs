@@ -18,7 +18,7 @@ use super::descriptor::{self, Descriptor, Info};
 use crate::linux::Pid;
 
 /// How the files that belong to an SQLite or duckdb database are named after it.
-const COMPANION_SUFFIXES: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];
+pub const COMPANION_SUFFIXES: [&str; 4] = ["-journal", "-wal", "-shm", ".wal"];
 /// In WAL mode, every SQLite connection locks this byte of the `-shm` file. A transaction also locks
 /// bytes below it.
 const SQLITE_CONNECTION_LOCK: i64 = 128;
@@ -96,9 +96,13 @@ impl OpenFile {
         file
     }
 
-    /// Such a lock would stay held by the paused copy after a script has closed the file.
-    pub fn shares_lock(&self) -> bool {
-        self.locks.iter().any(|lock| lock.kind != LockKind::Posix)
+    /// Whether the copy should close it until the takeover. While the copy has a file open, a script
+    /// that closes it could neither execute it nor get rid of its `flock`. But if another descriptor
+    /// is a duplicate, opening each again would give them offsets of their own. And SQLite's files
+    /// would lose the flag that marks them.
+    pub fn is_better_closed(&self, may_have_duplicate: bool) -> bool {
+        !(may_have_duplicate || self.may_be_sqlite())
+            || self.locks.iter().any(|lock| lock.kind != LockKind::Posix)
     }
 
     /// Waits for the clock's next tick, if the file was changed in this one.
@@ -114,7 +118,8 @@ impl OpenFile {
 
     /// What puts back its offset and its locks, and finds out what [`used`] needs.
     pub fn repairs(&self) -> impl Iterator<Item = ToCopy> {
-        let rewind = ToCopy::Rewind { descriptor: self.number, offset: self.offset };
+        let rewind =
+            ToCopy::Rewind { descriptor: self.number, flags: self.flags, offset: self.offset };
         let locks = self.locks.iter().map(|lock| ToCopy::Lock(self.number, *lock));
         let check = self.may_be_sqlite().then_some(ToCopy::CheckSqlite(self.number));
         std::iter::once(rewind).chain(locks).chain(check)

@@ -18,7 +18,7 @@ use toolcell_protocol::mappings::{self, Mapping};
 
 use super::{Pid, procfs};
 use descriptor::{Descriptor, Info};
-pub use files::Findings;
+pub use files::{COMPANION_SUFFIXES, Findings};
 use files::{OpenFile, Usage};
 use streams::Streams;
 
@@ -151,7 +151,8 @@ impl Outside {
         usage: impl Fn(&Descriptor) -> Usage,
     ) -> io::Result<()> {
         let (mut streams, mut eventfds) = (Streams::default(), HashMap::new());
-        let mut room = MOST_INFO;
+        let (mut room, mut counts) = (MOST_INFO, HashMap::new());
+        descriptors.iter().for_each(|it| *counts.entry(it.metadata.ino()).or_insert(0) += 1);
         for it in descriptors {
             let (number, kind, inode) = (it.number, it.metadata.file_type(), it.metadata.ino());
             let info = Info::of(original, number)?;
@@ -182,7 +183,8 @@ impl Outside {
                 _ if kind.is_file() || kind.is_dir() => {
                     let usage = usage(&it);
                     let file = OpenFile::new(it, &info, usage);
-                    self.first_steps.extend(file.shares_lock().then_some(ToCopy::Reopen(number)));
+                    let closes = file.is_better_closed(kind.is_dir() || counts[&inode] > 1);
+                    self.first_steps.extend(closes.then_some(ToCopy::Close(number)));
                     self.files.push(file);
                 }
                 _ => self.close(number, it.path),

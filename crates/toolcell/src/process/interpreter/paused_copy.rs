@@ -1,5 +1,6 @@
 //! A paused rollback copy, from its fork to its takeover.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use toolcell_protocol::copy::{FromCopy, ToCopy};
@@ -8,7 +9,7 @@ use toolcell_protocol::{Leftovers, ToInterpreter};
 use crate::cause::{ChannelError, NoCopy, NotRestored};
 use crate::channel::Channel;
 use crate::linux::Pid;
-use crate::linux::outside::{Findings, Outside};
+use crate::linux::outside::{COMPANION_SUFFIXES, Findings, Outside};
 use crate::linux::process_tree::{ExpectedCopy, Member};
 
 pub struct PausedCopy {
@@ -99,11 +100,13 @@ impl PausedCopy {
     pub fn not_restored(&self, workspace: &Path) -> NotRestored {
         let names = |paths: &mut dyn Iterator<Item = &Path>| {
             let relative = paths.map(|path| path.strip_prefix(workspace).unwrap_or(path));
-            let mut names =
-                Vec::from_iter(relative.map(|path| path.to_string_lossy().into_owned()));
-            names.sort();
-            names.dedup();
-            names
+            let names = BTreeSet::from_iter(relative.map(Path::to_string_lossy));
+            // A database's name stands for all of its files.
+            let is_companion = |name: &str| {
+                let mut stems = COMPANION_SUFFIXES.iter().filter_map(|it| name.strip_suffix(it));
+                stems.any(|database| names.contains(database))
+            };
+            names.iter().filter(|name| !is_companion(name)).map(ToString::to_string).collect()
         };
         let running = self.outside.children.iter().filter(|child| child.status.is_none());
         NotRestored {

@@ -1,4 +1,4 @@
-//! SQLite and duckdb files across a rollback. Another process reads each at the end.
+//! Database files across a rollback.
 
 use super::*;
 
@@ -50,14 +50,14 @@ async fn any_other_sqlite_connection_is_closed_and_a_new_one_works() {
             before: "db = sqlite3.connect('s.db'); db.execute('create table t(x)'); db.execute('insert into t values (1)'); db.commit()
 db.execute('insert into t values (2)')",
             stopped: "db.execute('insert into t values (3)'); db.commit()",
-            missing: &["s.db", "s.db-journal"],
+            missing: &["s.db"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 4",
         },
         Case {
             before: "db = sqlite3.connect('s.db'); db.execute('create table t(x)'); db.execute('insert into t values (1)'); db.commit()
 db.execute('insert into t values (2)')",
             stopped: "db.execute('pragma cache_size = 1'); db.executemany('insert into t values (?)', zip([bytes(999)] * 3000))",
-            missing: &["s.db", "s.db-journal"],
+            missing: &["s.db"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 2",
         },
         Case {
@@ -71,7 +71,7 @@ db.execute('insert into t values (2), (3)'); db.commit(); cursor = db.execute('s
             before: "db = sqlite3.connect('s.db'); db.execute('pragma journal_mode = wal'); db.execute('create table t as select 1 x')
 db.execute('insert into t values (2)')",
             stopped: "db.execute('insert into t values (3)'); db.commit()",
-            missing: &["s.db", "s.db-shm", "s.db-wal"],
+            missing: &["s.db"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 4",
         },
         // Reading the file drops the locks that show a transaction.
@@ -79,7 +79,7 @@ db.execute('insert into t values (2)')",
             before: "db = sqlite3.connect('s.db'); db.execute('create table t(x)'); db.execute('insert into t values (1), (2), (3)'); db.commit()
 db.execute('insert into t values (4)'); open('s.db', 'rb').close()",
             stopped: "db.execute('insert into t values (5)'); db.commit()",
-            missing: &["s.db", "s.db-journal"],
+            missing: &["s.db"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 6",
         },
         Case {
@@ -89,11 +89,19 @@ cursor = db.execute('select * from t'); open('s.db', 'rb').close()",
             missing: &[],
             after: "assert raises(cursor.fetchall); add_sqlite_row(); assert sqlite_rows() == 1",
         },
+        // It belongs to another thread.
+        Case {
+            before: "from concurrent.futures import ThreadPoolExecutor; do = ThreadPoolExecutor(1).submit; keep = do.__self__
+db = do(sqlite3.connect, 's.db').result(); do(db.executescript, 'create table t(x); begin; insert into t values (1)').result()",
+            stopped: "do(db.commit).result()",
+            missing: &["s.db"],
+            after: "assert raises(do(db.commit).result); add_sqlite_row(); assert sqlite_rows() == 2",
+        },
         // Closing it deletes the log, to which the copy would go on committing.
         Case {
             before: "db = sqlite3.connect('s.db'); db.execute('pragma journal_mode = wal'); db.execute('create table t as select 1 x')",
             stopped: "db.close()",
-            missing: &["s.db", "s.db-shm", "s.db-wal"],
+            missing: &["s.db"],
             after: "assert raises(db.commit); add_sqlite_row(); assert sqlite_rows() == 2",
         },
         Case {
@@ -125,7 +133,7 @@ db.begin(); db.sql('insert into t values (2)')",
         Case {
             before: "import duckdb; db = duckdb.connect('d.db'); db.sql('create table t as select 1 x')",
             stopped: "db.sql('insert into t values (2)')",
-            missing: &["d.db", "d.db.wal"],
+            missing: &["d.db"],
             after: "assert raises(lambda: db.sql('insert into t values (9)'))
 with duckdb.connect('d.db') as new: new.sql('insert into t values (3)')
 assert duckdb_rows() == 3",
@@ -134,7 +142,7 @@ assert duckdb_rows() == 3",
             before: "import duckdb; db = duckdb.connect('d.db'); db.sql('create table t as select 1 x')
 db.begin(); db.sql('insert into t values (2)')",
             stopped: "db.commit()",
-            missing: &["d.db", "d.db.wal"],
+            missing: &["d.db"],
             after: "assert raises(lambda: db.sql('insert into t values (9)'))
 with duckdb.connect('d.db') as new: new.sql('insert into t values (3)')
 assert duckdb_rows() == 3",
@@ -151,7 +159,7 @@ assert duckdb_rows() == 3",
         Case {
             before: "import duckdb; db = duckdb.connect('d.db'); db.sql('create table t as select 1 x')",
             stopped: "db.sql('insert into t select * from range(500000)'); db.close()",
-            missing: &["d.db", "d.db.wal"],
+            missing: &["d.db"],
             after: "assert raises(lambda: db.sql('insert into t values (9)'))
 with duckdb.connect('d.db') as new: new.sql('insert into t values (3)')
 assert duckdb_rows() == 500002",
@@ -170,10 +178,44 @@ assert duckdb_rows() == 3",
         Case {
             before: "import duckdb as db, duckdb; db.sql(\"create table kept as select 7; attach 'd.db'; create table d.t as select 1 x\")",
             stopped: "db.sql('insert into d.t values (2)')",
-            missing: &["d.db", "d.db.wal"],
+            missing: &["d.db"],
             after: "assert raises(lambda: db.sql('insert into d.t values (9)')) and db.sql('from kept').fetchall() == [(7,)]
 db.sql(\"attach 'd.db'; insert into d.t values (3); detach d\"); assert duckdb_rows() == 3",
         },
     ];
     play(settings(), &cases).await;
+}
+
+#[tokio::test]
+async fn a_library_that_caches_a_file_never_gives_stale_values() {
+    let cases = [
+        Case {
+            before: "import h5py; data = h5py.File('a.h5', 'w').create_dataset('a', data=[1, 2]); data.flush()",
+            stopped: "data[:] = 7; data.file.close()",
+            missing: &["a.h5"],
+            after: "assert raises(lambda: data[0]) and list(h5py.File('a.h5')['a']) == [7, 7]",
+        },
+        Case {
+            before: "import dbm.dumb, shelve; shelf = shelve.Shelf(dbm.dumb.open('s')); shelf.update(a=1, b=1); shelf['a'] = 'longer'",
+            stopped: "shelf.update(b='longer', c=3); shelf.close()",
+            missing: &[],
+            after: "shelf['d'] = 4; shelf.close()
+assert dict(shelve.Shelf(dbm.dumb.open('s'))) == dict(a='longer', b='longer', c=3, d=4)",
+        },
+    ];
+    play(settings(), &cases).await;
+}
+
+#[tokio::test]
+async fn an_idle_sqlite_connection_stays_through_many_rollbacks() {
+    let session = Session::new();
+    session
+        .ok(&format!("{PRELUDE}\ndb = sqlite3.connect('s.db'); db.execute('create table t(x)')"))
+        .await;
+    for _ in 0..3 {
+        let result =
+            session.abort_after("db.execute('insert into t values (1)'); db.commit()").await;
+        assert_eq!((result.state, result.missing), (RolledBack, vec![]));
+    }
+    assert_eq!(session.number("sqlite_rows()").await, 3);
 }

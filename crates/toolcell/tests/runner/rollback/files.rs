@@ -203,3 +203,15 @@ out = Stuck('a', 'w')";
     assert_contains(&refused.stderr, "did not respond within 4s (start_timeout)");
     session.ok("assert 'out' not in globals()").await;
 }
+
+#[tokio::test]
+async fn the_copy_does_not_keep_a_file_open_that_a_script_closes() {
+    let session = Session::new();
+    session
+        .ok(&format!("{PRELUDE}\nprogram = open('program', 'w'); program.write('#!/bin/sh\\n')"))
+        .await;
+    let code = "fcntl.flock(program, fcntl.LOCK_EX); program.close()
+fcntl.flock(open('program'), fcntl.LOCK_EX | fcntl.LOCK_NB)
+os.chmod('program', 0o700); subprocess.check_call('./program')";
+    session.ok(code).await;
+}

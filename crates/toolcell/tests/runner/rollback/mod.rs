@@ -86,7 +86,8 @@ struct Case {
 }
 
 const PRELUDE: &str = "import contextlib, fcntl, gzip, mmap, multiprocessing, os, socket, sqlite3
-import subprocess, sys, threading, time
+import gc, subprocess, sys, threading, time
+gc.disable() # A collection that happens to run must not hide a leftover.
 def raises(action):
     try: action()
     except Exception: return True
@@ -109,7 +110,7 @@ async fn play(settings: Settings, cases: &[Case]) {
         let context = format!("{before}\n{stopped}\n{}", result.stderr);
         assert_eq!((result.state, result.missing.len()), (RolledBack, missing.len()), "{context}");
         for (found, wanted) in result.missing.iter().zip(*missing) {
-            assert!(found.starts_with(wanted), "{context}");
+            assert!(found.starts_with(wanted) && !found.contains("-journal"), "{context}");
             assert_contains(&result.stderr, wanted.trim_start_matches("child process "));
         }
         let again = session.run("os._exit(1)").await;
