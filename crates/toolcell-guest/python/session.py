@@ -122,7 +122,6 @@ def took_over(
 ) -> None:
     """`new_ids` has each thread's old and new id."""
     process_ids.renew(dict(new_ids))
-    streams.restore()
     if shelves := sys.modules.get(f"{PACKAGE}.shelves"):
         shelves.read_indexes()
     if closed or changed_databases:

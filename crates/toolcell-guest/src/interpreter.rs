@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
 
 use toolcell_protocol::descriptors::STANDARD_STREAMS;
@@ -26,11 +26,18 @@ struct Interpreter<'a> {
     filter: Option<Filter>,
     workspace: OsString,
     scripts_run: u64,
+    loop_sockets: Vec<RawFd>,
 }
 
 pub fn run(session: &Session, filter: Option<Filter>) -> ! {
-    let Err(fault) =
-        Interpreter { session, filter, workspace: OsString::new(), scripts_run: 0 }.serve();
+    let Err(fault) = Interpreter {
+        session,
+        filter,
+        workspace: OsString::new(),
+        scripts_run: 0,
+        loop_sockets: Vec::new(),
+    }
+    .serve();
     fault.exit(|failure| encode(&FromInterpreter::Failed(failure)))
 }
 
@@ -60,6 +67,7 @@ impl Interpreter<'_> {
                 ToInterpreter::Run { script, source } => self.run_script(script, source)?,
                 ToInterpreter::Answer(_) => {} // Its script has ended.
                 ToInterpreter::Copy => self.copy()?,
+                ToInterpreter::Ping => send(&FromInterpreter::Ready)?,
                 ToInterpreter::Prefault(pages) => memory::prefault(&pages),
                 ToInterpreter::TookOver { .. } => {} // `copy` reads it.
             }
@@ -104,6 +112,7 @@ impl Interpreter<'_> {
         }
         let began = Instant::now();
         let mut done = self.session.run(script, source)?;
+        done.leftovers.loop_descriptors[..].clone_into(&mut self.loop_sockets);
         let mut children = process_tree::children();
         if children == Children::SomeEnded {
             self.session.reap_orphans()?;
@@ -131,7 +140,7 @@ impl Interpreter<'_> {
         let Ok(channel) = inbox().take_descriptor() else { return Ok(()) };
         // A restarted thread that waits for a child must not look here before the list is filled.
         let mut ended_children = ended_children();
-        let new_thread_ids = match rollback::fork_copy(channel) {
+        let new_thread_ids = match rollback::fork_copy(channel, &self.loop_sockets) {
             Forked::TookOver(new_thread_ids) => new_thread_ids,
             // Most sessions end after one script, and are spared the memory that a warm-up takes. And
             // during one, another thread could read the host's next message.
@@ -150,7 +159,7 @@ impl Interpreter<'_> {
         };
         ended_children.extend(children);
         drop(ended_children);
-        self.session.took_over(&closed, &changed_databases, &new_thread_ids)?;
-        send(&FromInterpreter::Ready)
+        descriptors::restore_standard_streams()?; // Their blocking mode is shared with the original.
+        Ok(self.session.took_over(&closed, &changed_databases, &new_thread_ids)?)
     }
 }

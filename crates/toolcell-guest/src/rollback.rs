@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::mem::ManuallyDrop;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::sync::{Mutex, MutexGuard};
 
-use toolcell_protocol::copy::{FromCopy, ToCopy};
+use toolcell_protocol::copy::{FromCopy, Paused, ToCopy};
 use toolcell_protocol::descriptors::CHANNEL;
 use toolcell_protocol::{Pid, read_small, write_small};
 
@@ -37,7 +37,9 @@ fn send(channel: BorrowedFd, message: FromCopy) -> io::Result<()> {
 }
 
 /// If it fails, the host sees `channel` close.
-pub fn fork_copy(channel: OwnedFd) -> Forked {
+pub fn fork_copy(channel: OwnedFd, loop_sockets: &[RawFd]) -> Forked {
+    let has_descriptors =
+        descriptors::has_foreign(&[loop_sockets, &[channel.as_raw_fd()]].concat());
     let Ok(mut parked) = Parked::all() else {
         send(channel.as_fd(), FromCopy::ThreadsNotParked).ok();
         return Forked::Original { has_threads: true };
@@ -51,7 +53,10 @@ pub fn fork_copy(channel: OwnedFd) -> Forked {
     let (gate_reader, gate_writer) = gate.unzip();
     if let Ok(true) = fork::fork_sibling() {
         drop(gate_reader);
-        if stay_paused(channel, gate_writer).and_then(|()| parked.restart()).is_err() {
+        if stay_paused(channel, gate_writer, has_descriptors || has_threads)
+            .and_then(|()| parked.restart())
+            .is_err()
+        {
             linux::exit(1);
         }
         return Forked::TookOver(parked.release());
@@ -62,17 +67,19 @@ pub fn fork_copy(channel: OwnedFd) -> Forked {
 }
 
 /// Does what the host says, and returns when the copy is to take over.
-fn stay_paused(channel: OwnedFd, mut gate: Option<OwnedFd>) -> io::Result<()> {
+fn stay_paused(
+    channel: OwnedFd,
+    mut gate: Option<OwnedFd>,
+    has_descriptors: bool,
+) -> io::Result<()> {
     process_tree::leave_process_group()?;
     descriptors::replace(CHANNEL, &channel)?;
     drop(channel);
     // SAFETY: it is open, and never dropped.
     let channel = ManuallyDrop::new(unsafe { File::from_raw_fd(CHANNEL) });
     let answer = |message| send(channel.as_fd(), message);
-    answer(FromCopy::Paused {
-        pid: crate::channel::claim(),
-        gate: gate.as_ref().map(AsRawFd::as_raw_fd),
-    })?;
+    let (pid, gate_number) = (crate::channel::claim(), gate.as_ref().map(AsRawFd::as_raw_fd));
+    answer(FromCopy::Paused(Paused { pid, gate: gate_number, has_descriptors }))?;
 
     let mut memory = SavedMemory::default();
     loop {

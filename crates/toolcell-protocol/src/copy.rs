@@ -89,15 +89,20 @@ pub enum LockKind {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum FromCopy {
-    /// Its first message. If the original has other threads, they are parked until the copy closes
-    /// the descriptor `gate`.
-    Paused {
-        pid: Pid,
-        gate: Option<RawFd>,
-    },
+    /// Its first message.
+    Paused(Paused),
     /// From the original, in place of `Paused`.
     ThreadsNotParked,
     Confirmed,
     Failed(RawFd),
     IsSqlite(RawFd),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Paused {
+    pub pid: Pid,
+    /// If the original has other threads, they are parked until the copy closes this descriptor.
+    pub gate: Option<RawFd>,
+    /// False if it has only the guest's own, which saves the host from listing them.
+    pub has_descriptors: bool,
 }

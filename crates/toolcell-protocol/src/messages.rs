@@ -165,11 +165,13 @@ pub enum ToInterpreter<'a> {
     Answer(#[serde(borrow)] Answer<'a>),
     /// Fork the rollback copy. It comes with a socket for the messages of [`copy`](crate::copy).
     Copy,
+    /// It is answered by `Ready`.
+    Ping,
     /// The next script is likely to write to these pages, which are shared with the copy.
     Prefault(Vec<Range<usize>>),
     /// The first message to a copy that has taken over. It names the descriptors that were closed,
     /// and those of SQLite files that stay although they have changed, each with its path. It also
-    /// names the original's children, with their wait statuses. It is answered by `Ready`.
+    /// names the original's children, with their wait statuses.
     TookOver {
         closed: Vec<(i32, OsString)>,
         changed_databases: Vec<(i32, OsString)>,

@@ -61,17 +61,30 @@ pub fn flush_c_streams() {
 /// left out, as flushing them could wait for ever.
 pub fn written_files() -> Vec<(RawFd, u64)> {
     let written = |descriptor| {
-        // SAFETY: the structure is all integers, and `fstat` writes only that.
-        let status = unsafe {
-            let mut status: libc::stat = std::mem::zeroed();
-            check(libc::fstat(descriptor, &mut status)).ok().map(|_| status)?
-        };
+        let status = status(descriptor)?;
         let is_file = matches!(status.st_mode & libc::S_IFMT, libc::S_IFREG | libc::S_IFCHR);
         // SAFETY: it takes only integers.
         let mode = || unsafe { libc::fcntl(descriptor, libc::F_GETFL) } & libc::O_ACCMODE;
         (is_file && mode() != libc::O_RDONLY).then_some((descriptor, status.st_ino))
     };
     open_descriptors().filter(|descriptor| !is_reserved(*descriptor)).filter_map(written).collect()
+}
+
+/// Whether any is open beside the reserved ones and these sockets. The type is checked because a
+/// script may have closed one, and opened a file under the same number.
+pub fn has_foreign(own_sockets: &[RawFd]) -> bool {
+    let is_socket = |descriptor| {
+        status(descriptor).is_some_and(|it| it.st_mode & libc::S_IFMT == libc::S_IFSOCK)
+    };
+    !open_descriptors().all(|it| is_reserved(it) || (own_sockets.contains(&it) && is_socket(it)))
+}
+
+fn status(descriptor: RawFd) -> Option<libc::stat> {
+    // SAFETY: the structure is all integers, and `fstat` writes only that.
+    unsafe {
+        let mut status = std::mem::zeroed();
+        check(libc::fstat(descriptor, &mut status)).ok().map(|_| status)
+    }
 }
 
 /// The sandbox does not let a process list /proc/self/fd, so this polls the whole table.

@@ -43,6 +43,7 @@ pub fn renew_pipe(reader: RawFd, writer: Option<RawFd>) -> io::Result<()> {
     writer.map_or(Ok(()), |writer| substitute(writer, new_writer))
 }
 
+#[inline(never)] // Its buffer would otherwise cost every copy the faults of 16 pages of stack.
 pub fn renew_socket_pair(ends: [RawFd; 2]) -> io::Result<()> {
     let kind = sockopt::socket_type(borrow(ends[0]))?;
     let new = rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::empty(), None)?;

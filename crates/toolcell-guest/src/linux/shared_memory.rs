@@ -58,6 +58,7 @@ impl SavedMemory {
 
 impl Saved {
     /// Visits each shared page that may hold anything, with its place in the private mapping.
+    #[inline(never)] // Its buffers would otherwise cost every copy page faults on the stack.
     fn each_page(&self, visit: impl Fn(*mut u8, *mut u8)) {
         const BATCH: usize = 4096;
         let page = page_size();

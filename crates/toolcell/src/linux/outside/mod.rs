@@ -13,7 +13,7 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use toolcell_protocol::Leftovers;
-use toolcell_protocol::copy::ToCopy;
+use toolcell_protocol::copy::{Paused, ToCopy};
 use toolcell_protocol::mappings::{self, Mapping};
 
 use super::{Pid, procfs};
@@ -58,20 +58,11 @@ pub struct Outside {
 }
 
 impl Outside {
-    /// `gate` is the copy's descriptor that keeps the original's threads parked.
-    pub async fn record(
-        original: Pid,
-        copy: Pid,
-        gate: Option<RawFd>,
-        leftovers: &Leftovers,
-    ) -> io::Result<Self> {
-        let mut numbers = descriptor::numbers(copy)?;
-        numbers.retain(|number| Some(*number) != gate);
-        let has_children = leftovers.has_children || gate.is_some();
-        let is_quick = numbers.iter().all(|number| leftovers.loop_descriptors.contains(number));
+    pub async fn record(original: Pid, copy: Paused, leftovers: &Leftovers) -> io::Result<Self> {
+        let has_children = leftovers.has_children || copy.gate.is_some();
         let leftovers = Leftovers { has_children, ..leftovers.clone() };
-        let inspect = move || Self::inspect(original, copy, numbers, &leftovers);
-        let mut outside = if is_quick && !has_children {
+        let inspect = move || Self::inspect(original, copy, &leftovers);
+        let mut outside = if !copy.has_descriptors && !has_children {
             inspect()?
         } else {
             tokio::task::spawn_blocking(inspect).await??
@@ -82,14 +73,12 @@ impl Outside {
         Ok(outside)
     }
 
-    fn inspect(
-        original: Pid,
-        copy: Pid,
-        numbers: Vec<RawFd>,
-        leftovers: &Leftovers,
-    ) -> io::Result<Self> {
-        let mut outside = Self::default();
+    fn inspect(original: Pid, paused: Paused, leftovers: &Leftovers) -> io::Result<Self> {
+        let (mut outside, copy) = (Self::default(), paused.pid);
         let mapped_bytes = outside.record_memory(copy)?;
+        let mut numbers =
+            if paused.has_descriptors { descriptor::numbers(copy)? } else { Vec::new() };
+        numbers.retain(|number| Some(*number) != paused.gate);
         let descriptors = numbers.into_iter().map(|number| Descriptor::of(copy, number));
         let mut descriptors = descriptors.collect::<io::Result<Vec<_>>>()?;
         // The type is checked because a script may have closed a socket of the guest's event loop, and

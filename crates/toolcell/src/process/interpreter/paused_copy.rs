@@ -30,15 +30,15 @@ impl PausedCopy {
         original: Pid,
         leftovers: Leftovers,
     ) -> Result<Self, NoCopy> {
-        let (pid, gate) = match channel.receive().await.map(|frame| frame.decode()) {
-            Ok(Ok(FromCopy::Paused { pid, gate })) => (pid, gate),
+        let paused = match channel.receive().await.map(|frame| frame.decode()) {
+            Ok(Ok(FromCopy::Paused(paused))) => paused,
             Ok(Ok(FromCopy::ThreadsNotParked)) => return Err(NoCopy::ThreadsNotParked),
             _ => return Err(NoCopy::ForkFailed),
         };
-        let process = expected.adopt(pid).ok_or(NoCopy::ForkFailed)?;
-        let outside = Outside::record(original, pid, gate, &leftovers).await?;
+        let process = expected.adopt(paused.pid).ok_or(NoCopy::ForkFailed)?;
+        let outside = Outside::record(original, paused, &leftovers).await?;
         let mut copy = Self { process, channel, leftovers, outside, is_confirming: false };
-        if gate.is_some() || !copy.outside.first_steps.is_empty() {
+        if paused.gate.is_some() || !copy.outside.first_steps.is_empty() {
             copy.outside.first_steps.iter().for_each(|step| copy.channel.send(step));
             copy.confirm().await.map_err(|_| NoCopy::ForkFailed)?;
         }
@@ -117,7 +117,7 @@ impl PausedCopy {
         }
     }
 
-    /// Queues the messages that make it an interpreter, which answers with `Ready`.
+    /// Queues the messages that make it an interpreter.
     pub async fn resume(&mut self) -> Result<(), ChannelError> {
         if self.is_confirming {
             self.confirm().await?;

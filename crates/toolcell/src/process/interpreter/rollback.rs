@@ -132,11 +132,14 @@ impl Interpreter {
         let mut stopped = std::mem::replace(&mut self.process, copy.process);
         (self.channel, self.broken, self.leftovers) = (copy.channel, false, copy.leftovers);
         let forking = self.request_copy(settings);
-        match poll_fn(|cx| self.poll_own(cx)).await?.decode() {
-            Ok(FromInterpreter::Ready) => {}
-            _ => return Err(ChannelError::OutOfTurn.into()),
-        }
         let fallback = self.await_copy(forking, settings).await;
+        // A new copy proves that the takeover has succeeded.
+        if self.copy.is_none() {
+            self.channel.send(&ToInterpreter::Ping);
+            if poll_fn(|cx| self.poll_own(cx)).await?.decode() != Ok(FromInterpreter::Ready) {
+                return Err(ChannelError::OutOfTurn.into());
+            }
+        }
         stopped.ended().await; // The stopped processes must not print into the next result.
         Ok(fallback)
     }
