@@ -52,6 +52,13 @@ list(tools)`;
   await eventually(() => !existsSync(path));
 });
 
+test("a result lists what a rollback has closed", async (t) => {
+  const runner = make(t).runner();
+  assert.deepEqual((await runner.exec("import os; out = open('rows', 'wb', 0)")).missing, []);
+  const { state, missing } = await runner.exec("out.write(b'x'); os._exit(1)");
+  assert.deepEqual([state, missing], ["rolled_back", ["rows"]]);
+});
+
 test("a failed start rejects with its cause", async (t) => {
   await assert.rejects(make(t, { python: "/missing" }).start(), /it is missing/);
 });

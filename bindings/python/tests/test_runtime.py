@@ -25,6 +25,13 @@ open('out', 'w').write(sys.executable)"""
     assert (await runner.exec("1")).stderr.startswith("code_execution runner disposed")
 
 
+async def test_a_result_lists_what_a_rollback_has_closed(runtime):
+    runner = runtime.runner()
+    assert (await runner.exec("import os; out = open('rows', 'wb', 0)")).missing == []
+    result = await runner.exec("out.write(b'x'); os._exit(1)")
+    assert (result.state, result.missing) == ("rolled_back", ["rows"])
+
+
 async def test_exec_claims_at_once_and_an_abort_cancels_async_handlers(runtime, hanging):
     runner = runtime.runner([hanging.hang])
     await runner.exec("x = 1")

@@ -29,10 +29,8 @@ def _close_all(closed: dict[int, bytes]) -> None:
     things, paths = gc.get_objects(), {os.fsdecode(path) for path in closed.values()}
     _close_files(things, set(closed))
     if sqlite3 := sys.modules.get("_sqlite3"):
-        connections, cursors = (
-            _of_class(things, it) for it in (sqlite3.Connection, sqlite3.Cursor)
-        )
-        closing_sqlite.close_connections(connections, cursors, paths)
+        connections = _of_class(things, sqlite3.Connection)
+        closing_sqlite.close_connections(connections, _of_class(things, sqlite3.Cursor), paths)
     if duckdb := sys.modules.get("duckdb"):
         _close_duckdb(duckdb, things, paths)
     if h5py := sys.modules.get("h5py"):
@@ -93,7 +91,7 @@ def _close_duckdb(duckdb: Any, things: list[Any], paths: set[str]) -> None:
         held = [thing for thing in gc.get_referents(*holders) if not gc.is_tracked(thing)]
         connections += _of_class(held, duckdb.DuckDBPyConnection)
         holders = _of_class(held, dict, tuple)
-    for connection in [*connections, duckdb.default_connection()]:
+    for connection in [*connections, duckdb]:  # The module stands for the default connection.
         with contextlib.suppress(duckdb.Error), connection.cursor() as cursor:
             listing = "select database_name, path from duckdb_databases() where path is not null"
             for name, path in cursor.execute(listing).fetchall():
