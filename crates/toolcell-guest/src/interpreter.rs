@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::os::fd::{AsFd, RawFd};
 use std::time::{Duration, Instant};
 
+use arrayvec::ArrayVec;
 use toolcell_protocol::descriptors::STANDARD_STREAMS;
 use toolcell_protocol::{
     Filter, FrameError, FromInterpreter, Operation, ScriptId, ToInterpreter, encode,
@@ -26,7 +27,7 @@ struct Interpreter<'a> {
     filter: Option<Filter>,
     workspace: OsString,
     scripts_run: u64,
-    loop_sockets: Vec<RawFd>,
+    loop_sockets: ArrayVec<RawFd, 2>,
 }
 
 pub fn run(session: &Session, filter: Option<Filter>) -> ! {
@@ -35,7 +36,7 @@ pub fn run(session: &Session, filter: Option<Filter>) -> ! {
         filter,
         workspace: OsString::new(),
         scripts_run: 0,
-        loop_sockets: Vec::new(),
+        loop_sockets: ArrayVec::new(),
     }
     .serve();
     fault.exit(|failure| encode(&FromInterpreter::Failed(failure)))
@@ -66,7 +67,7 @@ impl Interpreter<'_> {
                 ToInterpreter::Inspect { script, source } => self.inspect(script, source)?,
                 ToInterpreter::Run { script, source } => self.run_script(script, source)?,
                 ToInterpreter::Answer(_) => {} // Its script has ended.
-                ToInterpreter::Copy => self.copy()?,
+                ToInterpreter::Copy { is_idle } => self.copy(is_idle)?,
                 ToInterpreter::Ping => send(&FromInterpreter::Ready)?,
                 ToInterpreter::Prefault(pages) => memory::prefault(&pages),
                 ToInterpreter::TookOver { .. } => {} // `copy` reads it.
@@ -112,7 +113,7 @@ impl Interpreter<'_> {
         }
         let began = Instant::now();
         let mut done = self.session.run(script, source)?;
-        done.leftovers.loop_descriptors[..].clone_into(&mut self.loop_sockets);
+        self.loop_sockets = done.leftovers.loop_descriptors.clone();
         let mut children = process_tree::children();
         if children == Children::SomeEnded {
             self.session.reap_orphans()?;
@@ -136,7 +137,7 @@ impl Interpreter<'_> {
     }
 
     /// It also returns in the copy, once that has taken over.
-    fn copy(&self) -> Result<(), Fault> {
+    fn copy(&self, is_idle: bool) -> Result<(), Fault> {
         let Ok(channel) = inbox().take_descriptor() else { return Ok(()) };
         // A restarted thread that waits for a child must not look here before the list is filled.
         let mut ended_children = ended_children();
@@ -144,7 +145,7 @@ impl Interpreter<'_> {
             Forked::TookOver(new_thread_ids) => new_thread_ids,
             // Most sessions end after one script, and are spared the memory that a warm-up takes. And
             // during one, another thread could read the host's next message.
-            Forked::Original { has_threads } if has_threads || self.scripts_run < 2 => {
+            Forked::Original { has_threads } if has_threads || !is_idle || self.scripts_run < 2 => {
                 return Ok(());
             }
             Forked::Original { .. } => {

@@ -164,7 +164,8 @@ pub enum ToInterpreter<'a> {
     /// Each call gets exactly one, also a cancelled call.
     Answer(#[serde(borrow)] Answer<'a>),
     /// Fork the rollback copy. It comes with a socket for the messages of [`copy`](crate::copy).
-    Copy,
+    /// If the session is idle, the interpreter then warms up.
+    Copy { is_idle: bool },
     /// It is answered by `Ready`.
     Ping,
     /// The next script is likely to write to these pages, which are shared with the copy.

@@ -40,7 +40,7 @@ impl Interpreter {
         let is_idle = tokio::time::timeout(BEFORE_COPY, &mut wanted).await.is_err();
         let outdated =
             self.copy.take().filter(|_| is_idle && has_spare_memory && self.is_worth_prefaulting());
-        let forking = self.request_copy(settings);
+        let forking = self.request_copy(settings, is_idle);
         let fallback = self.await_copy(forking, settings).await;
         if let Some(outdated) = outdated {
             tokio::select! {
@@ -69,11 +69,11 @@ impl Interpreter {
     }
 
     /// Queues the message that has the interpreter fork.
-    fn request_copy(&mut self, settings: &Settings) -> Result<Forking, NoCopy> {
+    fn request_copy(&mut self, settings: &Settings, is_idle: bool) -> Result<Forking, NoCopy> {
         settings.rollback_limit.map_or(Ok(()), |limit| self.check_size(limit))?;
         let (channel, theirs) = Channel::pair(self.channel.label(), settings.frame_limit())?;
         let expected = self.template.tree.expect_copy(self.session);
-        self.channel.send_with(&ToInterpreter::Copy, vec![theirs]);
+        self.channel.send_with(&ToInterpreter::Copy { is_idle }, vec![theirs]);
         Ok(Box::pin(PausedCopy::adopt(channel, expected, self.process.pid, self.leftovers.clone())))
     }
 
@@ -131,7 +131,7 @@ impl Interpreter {
         copy.resume().await?;
         let mut stopped = std::mem::replace(&mut self.process, copy.process);
         (self.channel, self.broken, self.leftovers) = (copy.channel, false, copy.leftovers);
-        let forking = self.request_copy(settings);
+        let forking = self.request_copy(settings, false);
         let fallback = self.await_copy(forking, settings).await;
         // A new copy proves that the takeover has succeeded.
         if self.copy.is_none() {
