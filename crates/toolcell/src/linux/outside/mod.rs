@@ -104,6 +104,11 @@ impl Outside {
             };
             outside.children = procfs::children(original).into_iter().filter_map(child).collect();
         }
+        // A dying original shows neither its locks nor its children.
+        let needs_original = paused.has_descriptors || leftovers.has_children;
+        if needs_original && procfs::stat(original).is_none_or(|stat| stat.exiting) {
+            return Err(io::Error::other("the interpreter died meanwhile"));
+        }
         Ok(outside)
     }
 

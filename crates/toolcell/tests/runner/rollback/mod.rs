@@ -4,6 +4,7 @@ mod streams;
 mod threads;
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use proptest::prelude::*;
@@ -56,21 +57,19 @@ async fn stop(session: &Session, code: &str, stop: Stop) -> ExecResult {
 
 /// Runs the script, and kills the idle interpreter once that has its copy.
 async fn kill_after_first_script(session: &Session, code: &str) {
-    let printed = session.ok(&format!("{code}\nimport os; print(os.getppid(), os.getpid())")).await;
-    let [template, pid] =
-        Vec::from_iter(printed.split_whitespace().map(|id| id.parse().unwrap()))[..]
+    let ids = "import os; print(os.getppid(), os.getpid(), os.open('marker', os.O_CREAT))";
+    let printed = session.ok(&format!("{code}\n{ids}")).await;
+    let [template, pid, marker] =
+        Vec::from_iter(printed.split_whitespace().map(|id| id.parse::<u32>().unwrap()))[..]
     else {
         panic!()
     };
-    // The host holds a pidfd of the copy from the moment that it accepts it.
-    let is_held = |copy: u32| {
-        let mut descriptors = std::fs::read_dir("/proc/self/fdinfo").unwrap().flatten();
-        descriptors.any(|entry| {
-            std::fs::read_to_string(entry.path())
-                .is_ok_and(|info| info.contains(&format!("Pid:\t{copy}\n")))
-        })
+    // The copy replaces the file with a descriptor that cannot read, once the host has accepted it.
+    let is_accepted = |copy: u32| {
+        let link = std::fs::symlink_metadata(format!("/proc/{copy}/fd/{marker}"));
+        link.is_ok_and(|link| link.mode() & libc::S_IRUSR == 0)
     };
-    eventually(|| children(template).into_iter().any(|child| child != pid && is_held(child))).await;
+    eventually(|| children(template).into_iter().any(is_accepted)).await;
     kill(pid);
     gone(&[pid]).await;
 }
