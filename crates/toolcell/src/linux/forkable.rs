@@ -34,11 +34,9 @@ pub fn check_now(pid: Pid) -> Result<(), Obstacle> {
     if let Some(&child) = procfs::children_of_thread(pid, pid)?.first() {
         return Err(Obstacle::Child(procfs::stat(child).map(|stat| stat.name).unwrap_or_default()));
     }
-    if procfs::has_writable_shared_mapping(pid) != Some(false) {
-        let maps = procfs::read(pid, "maps")?;
-        if let Some(shared) = mappings::parse(&maps).find(|it| it.is_writable && it.is_shared) {
-            return Err(Obstacle::SharedMemory(shared.name.into()));
-        }
+    let maps = procfs::maps_if_shared(pid)?;
+    if let Some(shared) = mappings::parse(&maps).find(|it| it.is_writable && it.is_shared) {
+        return Err(Obstacle::SharedMemory(shared.name.into()));
     }
     for number in descriptor::numbers(pid)? {
         let open = Descriptor::of(pid, number)?;

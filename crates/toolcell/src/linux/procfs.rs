@@ -67,8 +67,17 @@ pub fn tree(root: Pid) -> impl Iterator<Item = Pid> {
     })
 }
 
+/// The text of `maps`, or nothing if the kernel can tell that no mapping is writable and shared. With
+/// data libraries loaded there are 1,500 mappings, and listing them takes 2 ms.
+pub fn maps_if_shared(pid: Pid) -> io::Result<String> {
+    match has_writable_shared_mapping(pid) {
+        Some(false) => Ok(String::new()),
+        _ => read(pid, "maps"),
+    }
+}
+
 /// `None` if the kernel cannot search the mappings, as before Linux 6.11.
-pub fn has_writable_shared_mapping(pid: Pid) -> Option<bool> {
+fn has_writable_shared_mapping(pid: Pid) -> Option<bool> {
     // `struct procmap_query` has 13 words, and begins with its size and the flags of the search.
     const PROCMAP_QUERY: libc::c_ulong = 0xc068_6611;
     const WRITABLE: u64 = 0x02;

@@ -114,11 +114,7 @@ impl Outside {
 
     /// Returns how many bytes of each file, by its inode, are put back or are named as not.
     fn record_memory(&mut self, copy: Pid) -> io::Result<HashMap<u64, u64>> {
-        // With data libraries loaded there are 1,500 mappings, and listing them takes 2 ms.
-        if procfs::has_writable_shared_mapping(copy) == Some(false) {
-            return Ok(HashMap::new());
-        }
-        let (maps, mut room) = (procfs::read(copy, "maps")?, MOST_SAVED_OF_FILES);
+        let (maps, mut room) = (procfs::maps_if_shared(copy)?, MOST_SAVED_OF_FILES);
         // SQLite keeps its `-shm` file right by itself.
         let is_shared = |it: &Mapping| it.is_writable && it.is_shared && !it.name.ends_with("-shm");
         let mut covered = HashMap::new();
